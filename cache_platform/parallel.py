@@ -1,0 +1,71 @@
+"""Threads for bulk work. polars and the sockets release the GIL, so threads are enough to fill the cores."""
+
+import gc
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from queue import Queue
+from threading import Event
+from typing import Any, TypeVar
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+_DONE: Any = object()
+
+
+def ahead(work: Callable[[In], Out], items: Iterable[In], threads: int) -> Iterator[Out]:
+    """`map` on threads, in order, with no more than `threads` results waiting in memory."""
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[Out]] = deque()
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def merged(lanes: Sequence[Iterator[Out]]) -> Generator[Out, None, None]:
+    """Run each iterator on its own thread, and yield their items as they come. One failure stops them all."""
+    results: Queue[Out] = Queue(1)
+    stop = Event()
+
+    def run(lane: Iterator[Out]) -> None:
+        try:
+            for item in lane:
+                results.put(item)
+                if stop.is_set():
+                    break
+        except BaseException:
+            stop.set()
+            raise
+        finally:
+            results.put(_DONE)
+
+    with ThreadPoolExecutor(len(lanes)) as pool:
+        futures = [pool.submit(run, lane) for lane in lanes]
+        running = len(lanes)
+        try:
+            while running:
+                if (item := results.get()) is _DONE:
+                    running -= 1
+                else:
+                    yield item
+        finally:
+            stop.set()
+            while running:
+                running -= results.get() is _DONE
+        for future in futures:
+            future.result()
+
+
+@contextmanager
+def rare_garbage_collection() -> Iterator[None]:
+    """Rows hold no cycles, yet at the default threshold Python spends a third of a scan looking for some."""
+    before = gc.get_threshold()
+    gc.set_threshold(500_000, 50, 100)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)

@@ -1,0 +1,120 @@
+"""Typed settings, from the environment or a `.env` file. `docs/settings.md` describes each."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
+
+from platformdirs import user_data_dir
+from pydantic import BeforeValidator, Field, FilePath, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from cache_platform.errors import PlatformError
+
+PREFIX = "CACHE_PLATFORM_"
+REDIS_DBS = {"user": 12, "content": 5, "dialcode": 6}
+
+
+def _split(value: Any) -> Any:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+CommaList = Annotated[list[str], NoDecode, BeforeValidator(_split)]
+Lower = BeforeValidator(str.lower)
+Upper = BeforeValidator(str.upper)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX,
+        env_file=".env",
+        env_file_encoding="utf-8-sig",
+        env_ignore_empty=True,
+        extra="ignore",
+        str_strip_whitespace=True,
+        hide_input_in_errors=True,
+    )
+
+    env: str | None = None
+    data_dir: str = Field(default_factory=lambda: str(Path(user_data_dir("cache-platform"), "data")))
+    erasure_days: int = Field(7, ge=4)
+
+    cassandra_hosts: CommaList = []
+    cassandra_keyspace: str = "sunbird"
+    courses_keyspace: str = "sunbird_courses"
+    cassandra_username: str | None = None
+    cassandra_password: SecretStr | None = None
+    cassandra_tls: bool = False
+    cassandra_local_dc: str | None = None
+    cassandra_consistency: Annotated[Literal["LOCAL_ONE", "ONE", "LOCAL_QUORUM", "QUORUM", "ALL"], Upper] = (
+        "LOCAL_QUORUM"
+    )
+    cassandra_rows_per_second: int | None = Field(None, gt=0)
+
+    redis_url: SecretStr | None = None
+    user_redis_url: SecretStr | None = None
+    content_redis_url: SecretStr | None = None
+    dialcode_redis_url: SecretStr | None = None
+
+    kafka_servers: CommaList = []
+    graph_kafka_servers: CommaList = []
+    kafka_tls: bool = False
+    kafka_sasl_mechanism: Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], Upper] = "PLAIN"
+    kafka_username: str | None = None
+    kafka_password: SecretStr | None = None
+    upstream_user_group: str | None = None
+    upstream_content_group: str | None = None
+    profile_producers: CommaList = ["learner-service", "userorg-service", "learning-service"]
+
+    tls_ca_file: FilePath | None = None
+
+    user_source: Annotated[Literal["cassandra", "api"], Lower] = "cassandra"
+    user_api_url: str | None = None
+    custodian_org_id: str | None = None
+    api_concurrency: int = Field(64, gt=0)
+    api_calls_per_second: int | None = Field(None, gt=0)
+    dialcode_api_url: str | None = None
+    dialcode_api_token: SecretStr | None = None
+
+    encryption_key: SecretStr | None = None
+    report_password: SecretStr | None = None
+    time_zone: ZoneInfo = ZoneInfo("Asia/Kolkata")
+
+    rebuild_shards: int = Field(1, gt=0)
+    webhook_url: SecretStr | None = None
+    metrics_file: Path | None = None
+
+    def need(self, name: str) -> Any:
+        """The value of a setting that the work at hand cannot do without."""
+        value = getattr(self, name)
+        if not value:
+            raise PlatformError(f"{variable(name)} is not set.")
+        return value.get_secret_value() if isinstance(value, SecretStr) else value
+
+    def redis_address(self, cache: str) -> tuple[str, str]:
+        """A cache's Redis URL, db included, and the variable that it came from."""
+        own = f"{cache}_redis_url"
+        name = own if getattr(self, own) else "redis_url"
+        try:
+            url = urlsplit(self.need(name))
+        except ValueError:
+            raise PlatformError(f"{variable(name)} is not a URL like redis://host:6379.") from None
+        # A URL that names no db must not land in db 0, where no reader looks.
+        if name != own or not url.path.strip("/"):
+            url = url._replace(path=f"/{REDIS_DBS[cache]}")
+        return url.geturl(), variable(name)
+
+
+def variable(name: str) -> str:
+    return PREFIX + name.upper()
+
+
+def load_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        first = error.errors()[0]
+        reason = "not a time zone like Asia/Kolkata" if first["loc"][0] == "time_zone" else first["msg"]
+        raise PlatformError(f"{variable(str(first['loc'][0]))}: {reason}.") from None
+    except UnicodeDecodeError:
+        raise PlatformError(".env is not UTF-8 text. Save it as UTF-8.") from None

@@ -1,0 +1,220 @@
+"""Reads Cassandra tables into polars frames, whatever columns the live schema has."""
+
+import logging
+import ssl
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+import polars as pl
+from cassandra import (
+    AuthenticationFailed,
+    ConsistencyLevel,
+    DriverException,
+    OperationTimedOut,
+    RequestExecutionException,
+    Unauthorized,
+    UnresolvableContactPoints,
+)
+from cassandra.auth import PlainTextAuthProvider
+from cassandra.cluster import EXEC_PROFILE_DEFAULT, Cluster, DefaultConnection, ExecutionProfile, NoHostAvailable
+from cassandra.connection import ConnectionException
+from cassandra.policies import DCAwareRoundRobinPolicy, TokenAwarePolicy
+from cassandra.query import tuple_factory
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
+
+from cache_platform.errors import OutageError, PlatformError
+from cache_platform.parallel import merged
+from cache_platform.settings import Settings, variable
+from cache_platform.stores.ring import RING, Span, token
+from cache_platform.stores.throttle import Throttle
+
+PAGE_ROWS = 5000
+LANES = 4  # spans of the ring that are read at once
+KEYS_PER_QUERY = 50
+QUERIES_IN_FLIGHT = 16
+MAX_KEY_BYTES = 65_535  # Cassandra refuses the whole query for one longer key
+
+Schema = Mapping[str, Any]
+_PASSING = (OperationTimedOut, RequestExecutionException, NoHostAvailable, ConnectionException)
+_retried = retry(
+    retry=retry_if_exception_type(_PASSING), stop=stop_after_attempt(4), wait=wait_exponential(0.5), reraise=True
+)
+logging.getLogger("cassandra").setLevel(logging.CRITICAL)  # its failures reach the operator as our own one line
+
+
+class NoSuchTableError(PlatformError):
+    """The keyspace or the table does not exist."""
+
+
+class _Connection(DefaultConnection):  # type: ignore[misc]
+    in_buffer_size = 2**20  # the default takes the GIL for every 4 kB of a page
+
+
+class Cassandra:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.throttle = Throttle(settings.cassandra_rows_per_second)
+        with _explained():
+            self._cluster = _cluster(settings)
+            self.session = self._cluster.connect()
+        if not self._cluster.metadata.partitioner.endswith("Murmur3Partitioner"):
+            self.close()
+            raise PlatformError(f"The cluster at {variable('cassandra_hosts')} does not use the Murmur3 partitioner.")
+
+    def close(self) -> None:
+        self._cluster.shutdown()
+
+    def table(self, keyspace: str, setting: str, name: str, wanted: Schema, required: Sequence[str]) -> "TableReader":
+        """A reader of the `wanted` columns. One that the table lacks is all null, unless it is `required`."""
+        query = "SELECT column_name, kind, position, type FROM system_schema.columns WHERE keyspace_name = %s"
+        with _explained():
+            columns = list(self.session.execute(f"{query} AND table_name = %s", (keyspace, name)))
+            if not columns:
+                exists = self.session.execute(f"{query} LIMIT 1", (keyspace,)).one()
+                lacks = f"Keyspace {keyspace} has no table {name}" if exists else f"There is no keyspace {keyspace}"
+                raise NoSuchTableError(f"{lacks}. Check {variable(setting)}.")
+            types = {column: cql_type for column, _, _, cql_type in columns}
+            if absent := [column for column in required if column not in types]:
+                raise PlatformError(f"Table {keyspace}.{name} has no column {absent[0]}. Check {variable(setting)}.")
+            if keyspace not in self._cluster.metadata.keyspaces:
+                self._cluster.refresh_keyspace_metadata(keyspace, max_schema_agreement_wait=0)  # to route by replica
+            key = [column for column, kind, _, _ in sorted(columns, key=lambda c: c[2]) if kind == "partition_key"]
+            return TableReader(self, f"{_quoted(keyspace)}.{_quoted(name)}", key, types, wanted)
+
+
+class TableReader:
+    """Collections, and anything else that is wanted as text but stored otherwise, arrive as JSON."""
+
+    def __init__(self, cassandra: Cassandra, name: str, key: list[str], types: dict[str, str], wanted: Schema) -> None:
+        self.key = key
+        self._session, self._throttle, self._wanted = cassandra.session, cassandra.throttle, wanted
+        self._present = [column for column in wanted if column in types]
+        self._json = [c for c in self._present if wanted[c] == pl.String and types[c] not in ("text", "ascii")]
+        self._times = [column for column in self._present if wanted[column] == pl.Datetime]
+        selectors = dict.fromkeys(self._present, "{}")
+        selectors |= dict.fromkeys(self._json, "toJson({})") | dict.fromkeys(self._times, "toUnixTimestamp({})")
+        select = f"SELECT {', '.join(form.format(_quoted(c)) for c, form in selectors.items())} FROM {name}"
+        position = f"token({', '.join(map(_quoted, key))})"
+        self._by_span = self._session.prepare(f"{select} WHERE {position} > ? AND {position} <= ?")
+        self._by_keys = self._session.prepare(f"{select} WHERE {_quoted(key[0])} IN ?") if len(key) == 1 else None
+
+    def pages(self, span: Span, rows: int | None = None) -> Iterator[pl.DataFrame]:
+        """A span's rows in token order, always at least one page. Each page is retried alone."""
+        statement, resume = self._by_span.bind(span), None
+        statement.fetch_size = min(rows or PAGE_ROWS, PAGE_ROWS)
+        while True:
+            with _explained():
+                page = _retried(self._session.execute)(statement, paging_state=resume)
+            yield self._frame(page.current_rows)
+            if not (resume := page.paging_state):
+                return
+
+    def pieces(self, span: Span, rows: int) -> Iterator[tuple[Span, pl.DataFrame]]:
+        """A table of one row per key, as pieces of about `rows` rows whose spans tile `span`."""
+        held: list[pl.DataFrame] = []
+        after = span.after
+        for page in self.pages(span):
+            if sum(map(len, held)) >= rows and len(page):
+                last = token(held[-1][self.key[0]][-1])
+                yield Span(after, last), pl.concat(held, rechunk=True)
+                held, after = [], last
+            held.append(page)
+        yield Span(after, span.last), pl.concat(held, rechunk=True)
+
+    def between(self, span: Span) -> pl.DataFrame:
+        return pl.concat(self.pages(span), rechunk=True)
+
+    def scan(self, rows: int | None = None) -> Iterator[pl.DataFrame]:
+        """Every page of the table, in no order."""
+        return merged([self.pages(lane, rows) for lane in RING.split(LANES)])
+
+    def get(self, keys: Sequence[str], quorum: bool = False) -> pl.DataFrame:
+        """The rows of these partition keys."""
+        if self._by_keys is None:
+            raise PlatformError(f"Cannot look rows up in a table that is keyed by {' and '.join(self.key)}.")
+        # Neighbours on the ring share replicas, so each query in token order involves few nodes.
+        keys = sorted({key for key in keys if 0 < len(key.encode()) <= MAX_KEY_BYTES}, key=token)
+        statements = []
+        for start in range(0, len(keys), KEYS_PER_QUERY):
+            statement = self._by_keys.bind([keys[start : start + KEYS_PER_QUERY]])
+            statement.routing_key, statement.fetch_size = keys[start].encode(), PAGE_ROWS
+            if quorum:
+                statement.consistency_level = ConsistencyLevel.LOCAL_QUORUM
+            statements.append(statement)
+        with _explained():
+            waves = (statements[n : n + QUERIES_IN_FLIGHT] for n in range(0, len(statements), QUERIES_IN_FLIGHT))
+            return self._frame([row for wave in waves for row in _retried(self._all_rows)(wave)])
+
+    def _all_rows(self, statements: list[Any]) -> list[tuple[Any, ...]]:
+        rows: list[tuple[Any, ...]] = []
+        for future in [self._session.execute_async(statement) for statement in statements]:
+            result = future.result()
+            rows.extend(result if result.has_more_pages else result.current_rows)
+        return rows
+
+    def _frame(self, rows: list[tuple[Any, ...]]) -> pl.DataFrame:
+        time.sleep(self._throttle.wait_for(len(rows)))
+        stored = {c: pl.Int64 if c in self._times else self._wanted[c] for c in self._present}
+        frame = pl.DataFrame(rows, schema=stored, orient="row")
+        columns = {c: pl.col(c) if c in stored else pl.lit(None) for c in self._wanted}
+        columns |= {c: pl.when(pl.col(c) != "null").then(c) for c in self._json}
+        return frame.with_columns(**{c: value.cast(self._wanted[c]) for c, value in columns.items()}).select(
+            *self._wanted
+        )
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _cluster(settings: Settings) -> Any:
+    try:
+        urls = [urlsplit(f"//{host}") for host in settings.need("cassandra_hosts")]
+        hosts = [(url.hostname, url.port or 9042) for url in urls]
+    except ValueError:
+        raise PlatformError(f"{variable('cassandra_hosts')} is not a list like host:9042,host:9042.") from None
+    profile = ExecutionProfile(
+        load_balancing_policy=TokenAwarePolicy(DCAwareRoundRobinPolicy(settings.cassandra_local_dc or "")),
+        consistency_level=ConsistencyLevel.name_to_value[settings.cassandra_consistency],
+        request_timeout=15,
+        row_factory=tuple_factory,
+    )
+    login = settings.cassandra_username
+    timeout = min(5, 10 / len(hosts))  # the hosts are tried one after another
+    return Cluster(
+        hosts,
+        port=hosts[0][1],
+        protocol_version=4,  # the newest that Cassandra 3.11 speaks, and cheaper to decode than 5
+        compression=False,
+        connection_class=_Connection,
+        connect_timeout=timeout,
+        schema_metadata_enabled=False,
+        execution_profiles={EXEC_PROFILE_DEFAULT: profile},
+        auth_provider=PlainTextAuthProvider(login, settings.need("cassandra_password")) if login else None,
+        ssl_context=ssl.create_default_context(cafile=settings.tls_ca_file) if settings.cassandra_tls else None,
+    )
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    hosts = variable("cassandra_hosts")
+    try:
+        yield
+    except UnresolvableContactPoints:
+        raise PlatformError(f"No host in {hosts} has an address.") from None
+    except Unauthorized as error:
+        raise PlatformError(
+            f"Cassandra: {error.args[0].partition('message=')[2]}. Check {variable('cassandra_username')}."
+        ) from None
+    except (*_PASSING, DriverException) as error:
+        causes = [*error.errors.values()] if isinstance(error, NoHostAvailable) else [error]
+        if any(isinstance(cause, AuthenticationFailed) for cause in causes):
+            login = f"{variable('cassandra_username')} and {variable('cassandra_password')}"
+            raise PlatformError(f"Cassandra refused the login. Check {login}.") from None
+        if any("certificate verify failed" in str(cause) for cause in causes):
+            raise PlatformError(f"Cassandra's certificate is not trusted. Check {variable('tls_ca_file')}.") from None
+        cause = type(causes[0] if causes else error).__name__
+        raise OutageError(f"Cassandra did not answer ({cause}). Check {hosts}.") from None

@@ -1,0 +1,229 @@
+"""Delta Lake tables. polars writes the Parquet files and deltalake commits them, so many files can land at once."""
+
+import io
+import json
+import math
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import polars as pl
+from deltalake import CommitProperties, DeltaTable, Schema, Transaction
+from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
+from deltalake.transaction import AddAction, RemoveAction
+from upath import UPath
+
+from cache_platform.errors import OutageError, PlatformError
+from cache_platform.settings import Settings, variable
+from cache_platform.stores.ring import RING, Span
+
+FORMAT = 1
+PIECE_ROWS = 25_000  # how much of a table is in memory at once, per thread
+PIECE_BYTES = 8 * 2**20  # the same, for tables of large rows, as compressed on disk
+_FORMAT_KEY = "cachePlatform.format"
+# Statistics go into `_delta_log`, which outlives the rows, so only columns of numbers get any.
+_INDEXED = ("token", "ticket")
+
+
+class File(NamedTuple):
+    name: str
+    size: int
+    rows: int
+    lowest: dict[str, int]
+    highest: dict[str, int]
+
+    @property
+    def span(self) -> Span:
+        return Span(self.lowest["token"] - 1, self.highest["token"]) if "token" in self.lowest else RING
+
+
+def data_dir(settings: Settings) -> UPath:
+    root = UPath(settings.data_dir)
+    return root if root.protocol else UPath(Path(settings.data_dir).expanduser().resolve())
+
+
+def make_folder(root: UPath, *parts: str) -> UPath:
+    """A folder in the data directory, which is its owner's alone: the key to the contacts in it is public."""
+    folder = root.joinpath(*parts)
+    if not root.protocol:
+        with storage_errors():
+            root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            root.chmod(0o700)
+            folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@contextmanager
+def storage_errors() -> Iterator[None]:
+    try:
+        yield
+    except CommitFailedError:
+        raise OutageError("Another run changed the same table at the same moment. Run this one again.") from None
+    except (OSError, DeltaError) as error:
+        reason = getattr(error, "strerror", None) or " ".join(str(error).split())[:200]
+        raise OutageError(f"Cannot use the data directory ({reason}). Check {variable('data_dir')}.") from None
+
+
+class Table:
+    """A snapshot of one table, as of its first use or its last commit. One that does not exist yet reads as empty."""
+
+    def __init__(self, root: UPath, name: str, schema: Mapping[str, Any]) -> None:
+        self.root, self.name, self.folder, self.schema = root, name, root / name, pl.Schema(schema)
+        self._delta: DeltaTable | None = None
+        self._files: list[File] | None = None
+
+    @property
+    def files(self) -> list[File]:
+        if self._files is None:
+            delta = self._open()
+            with storage_errors():
+                actions = pl.DataFrame(delta.get_add_actions(flatten=True)).to_dicts() if delta else []
+            self._files = [
+                File(a["path"], a["size_bytes"], a["num_records"], _statistics(a, "min"), _statistics(a, "max"))
+                for a in actions
+            ]
+        return self._files
+
+    @property
+    def rows(self) -> int:
+        return sum(file.rows for file in self.files)
+
+    def highest(self, column: str) -> int:
+        return max((file.highest.get(column, 0) for file in self.files), default=0)
+
+    def mark(self, name: str) -> int:
+        """The number that the latest commit to carry this mark gave it, or 0."""
+        delta = self._open()
+        return (delta and delta.transaction_version(name)) or 0
+
+    def scan(self, span: Span = RING, files: Sequence[File] | None = None) -> pl.LazyFrame:
+        files = self.files if files is None else files
+        paths = [str(self.folder / f.name) for f in files if f.span.after < span.last and span.after < f.span.last]
+        if not paths:
+            return pl.LazyFrame(schema=self.schema)
+        # A file from before a column was added lacks it.
+        rows = pl.scan_parquet(paths, schema=self.schema, glob=False, missing_columns="insert", extra_columns="ignore")
+        return rows if span == RING else rows.filter(span.holds)
+
+    def stage(self, frame: pl.DataFrame) -> File:
+        """Write a file that no reader sees until it is committed."""
+        frame = frame.select(pl.col(name).cast(dtype) for name, dtype in self.schema.items())
+        indexed = frame.select(name for name in _INDEXED if name in self.schema and len(frame))
+        name, data = f"{uuid.uuid4()}.parquet", io.BytesIO()
+        frame.write_parquet(data, compression="snappy", row_group_size=PIECE_ROWS // 2)
+        with storage_errors():
+            size = (make_folder(self.root, self.name) / name).write_bytes(data.getvalue())
+        lowest, highest = ({c.name: int(end(c)) for c in indexed} for end in (pl.Series.min, pl.Series.max))  # type: ignore[arg-type]
+        return File(name, size, len(frame), lowest, highest)
+
+    def discard(self, staged: Iterable[File]) -> None:
+        for file in staged:
+            (self.folder / file.name).unlink(missing_ok=True)
+
+    def append(self, frame: pl.DataFrame) -> None:
+        if len(frame):
+            self.commit([self.stage(frame.sort("token") if "token" in self.schema else frame)])
+
+    def replace(self, frames: Iterable[pl.DataFrame], **marks: int) -> None:
+        self.commit([self.stage(frame) for frame in frames if len(frame)], mode="overwrite", marks=marks)
+
+    def commit(
+        self,
+        added: Sequence[File],
+        removed: Sequence[File] = (),
+        mode: Literal["append", "overwrite"] = "append",
+        marks: Mapping[str, int] | None = None,
+    ) -> None:
+        now = time.time_ns() // 10**6
+        actions: list[AddAction | RemoveAction] = [AddAction(f.name, f.size, {}, now, True, _json(f)) for f in added]
+        actions += [RemoveAction(f.name, True, now) for f in removed]
+        schema = Schema.from_arrow(self.schema)
+        marked = CommitProperties(app_transactions=[Transaction(*mark) for mark in (marks or {}).items()])
+        with storage_errors():
+            delta = self._delta = self._open() or self._create(schema)
+            known = {field.name for field in delta.schema().fields}
+            if new := [field for field in schema.fields if field.name not in known]:
+                delta.alter.add_columns(new)
+            delta.create_write_transaction(actions, mode, delta.schema(), commit_properties=marked)
+            delta.update_incremental()
+        self._files = None
+
+    def rewrite(self, files: Sequence[File], change: Callable[[pl.LazyFrame], pl.LazyFrame]) -> None:
+        """Replace these files by their changed rows, a span at a time. Rows appended meanwhile stay."""
+        if files:
+            pieces = (change(self.scan(span, files)).sort("token").collect() for span in spans_of(files))
+            self.commit([self.stage(piece) for piece in pieces if len(piece)], files)
+
+    def compact(self) -> None:
+        """Sort the files that appends left, each spread over the whole ring, into files of one span each."""
+        groups: list[list[File]] = [[]]
+        for file in self.files:
+            if file.span.share > 0.5 or (file.rows < PIECE_ROWS // 10 and file.size < PIECE_BYTES // 10):
+                if len(spans_of(groups[-1])) >= 12:
+                    groups.append([])
+                groups[-1].append(file)
+        for group in groups:
+            if len(group) > 1:
+                rows = self.scan(files=group).sort("token").collect()
+                self.commit([self.stage(rows.filter(span.holds)) for span in spans_of(group)], group)
+
+    def vacuum(self, before: datetime) -> int:
+        """Delete the files, committed or not, that the table has not needed since this time. Returns how many."""
+        with storage_errors():
+            if not (delta := self._open()):  # a first run, killed before its commit, leaves files and no table
+                return remove_older(self.folder.glob("*.parquet"), before.timestamp())
+            hours = max(round((time.time() - before.timestamp()) / 3600), 0)
+            deleted = delta.vacuum(hours, dry_run=False, enforce_retention_duration=False, full=True)
+            delta.cleanup_metadata()
+            return len(deleted)
+
+    def _open(self) -> DeltaTable | None:
+        if self._delta is None:
+            with storage_errors():
+                try:
+                    if (self.folder / "_delta_log").exists():  # opening a table would make its folder
+                        self._delta = DeltaTable(str(self.folder))
+                except TableNotFoundError:
+                    return None
+            if self._delta and int(self._delta.metadata().configuration.get(_FORMAT_KEY, FORMAT)) > FORMAT:
+                raise PlatformError(f"Table {self.name} was written by a newer cache-platform. Upgrade this one.")
+        return self._delta
+
+    def _create(self, schema: Schema) -> DeltaTable:
+        configuration = {
+            _FORMAT_KEY: str(FORMAT),
+            "delta.dataSkippingStatsColumns": ",".join(name for name in _INDEXED if name in self.schema) or None,
+            "delta.logRetentionDuration": "interval 1 days",
+        }
+        return DeltaTable.create(
+            str(make_folder(self.root, self.name)),
+            schema,
+            mode="ignore",
+            configuration={key: value for key, value in configuration.items() if value},
+            raise_if_key_not_exists=False,
+        )
+
+
+def spans_of(files: Sequence[File], within: Span = RING) -> list[Span]:
+    """`within`, cut so that each part holds about one piece of these files' rows."""
+    pieces = max(sum(file.rows for file in files) / PIECE_ROWS, sum(file.size for file in files) / PIECE_BYTES)
+    return within.split(max(math.ceil(pieces * within.share), 1))
+
+
+def remove_older(paths: Iterable[UPath], before: float) -> int:
+    old = [path for path in paths if path.is_file() and path.stat().st_mtime < before]
+    for path in old:
+        path.unlink(missing_ok=True)
+    return len(old)
+
+
+def _statistics(action: dict[str, Any], end: str) -> dict[str, int]:
+    return {name: value for name in _INDEXED if (value := action.get(f"{end}.{name}")) is not None}
+
+
+def _json(file: File) -> str:
+    return json.dumps({"numRecords": file.rows, "minValues": file.lowest, "maxValues": file.highest, "nullCount": {}})

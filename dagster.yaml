@@ -1,0 +1,1 @@
+cache_platform/sandbox/dagster.yaml
