@@ -1,0 +1,1 @@
+"""What the two updaters share: taking batches from a topic, checkpoints and dead letters. No Sunbird rules."""

@@ -1,0 +1,155 @@
+"""One run of an updater. The cache gets each batch at once, the logs every few seconds, then the checkpoint moves."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import msgspec
+
+from cache_platform.errors import OutageError, PlatformError
+from cache_platform.parallel import merged
+from cache_platform.progress import counting
+from cache_platform.stores.ledger import Fence, Ledger
+from cache_platform.streams.batches import Batch, batches
+from cache_platform.streams.journal import Entry, Gap, hour_of
+from cache_platform.streams.status import Status, has_reached, status
+from cache_platform.streams.updater import Fences, Outcome, Updater
+
+FLUSH_SECONDS = 3
+FLUSH_BYTES = 48 * 2**20  # of messages; what is held for the logs grows with them
+STALL_SECONDS = 60
+FLOOD = 1000  # dead letters in excess of good messages
+COMPACT_AT_FILES = 64
+
+
+class Follow(NamedTuple):
+    """Stay after the backlog is drained: until this time, or until the topic has been quiet for this long."""
+
+    until: datetime
+    quiet_seconds: float = float("inf")
+
+
+def consume(
+    updater: Updater[Any], follow: Follow | None = None, flushed: Callable[[], None] = lambda: None
+) -> Counter[str]:
+    """Take in what the topic holds now, and go on if told to follow. Returns this run's counts."""
+    wanted = status(updater)
+    while True:
+        with _leased(updater) as held:
+            if held:
+                counts = _Run(updater, flushed).until(wanted, follow)
+                break
+        # Another run is alive. It is doing this one's work, so wait for it to finish that or to end.
+        if datetime.now(UTC) >= follow.until if follow else has_reached(status(updater).start, wanted.bounds):
+            return Counter(left_to_another_run=1)
+    for table in (*updater.logs(), updater.journal().table):
+        if len(table.files) >= COMPACT_AT_FILES:
+            with suppress(OutageError):  # upkeep may be rewriting the same files
+                table.compact()
+    return counts
+
+
+def replay(updater: Updater[Any]) -> Counter[str]:
+    """Try the dead letters again. Those that still fail stay."""
+    counts = Counter[str]()
+    updater.begin()
+    for name, letters in updater.dead_letters.by_file():
+        outcome = updater.write(updater.prepare(letters), {})
+        updater.flush()
+        updater.dead_letters.keep_only(name, outcome.dead)
+        counts.update(outcome.counts, taken=len(letters), dead_letters=len(outcome.dead))
+    return counts
+
+
+@contextmanager
+def _leased(updater: Updater[Any]) -> Iterator[bool]:
+    with ExitStack() as kept:
+        for lease in updater.leases.values():
+            if not lease.take():
+                yield False
+                return
+            kept.enter_context(lease.kept())
+        yield True
+
+
+class _Run:
+    def __init__(self, updater: Updater[Any], flushed: Callable[[], None]) -> None:
+        updater.begin()
+        self._updater, self._flushed, self._journal = updater, flushed, updater.journal()
+        self._fences: Fences = {
+            cache: Fence(lease, Ledger(lease.redis).number("batch")) for cache, lease in updater.leases.items()
+        }
+        self._status = status(updater)
+        self._last = Batch([], self._status.start, 0, self._status.lag)
+        self._total = Counter[str]()
+        self._held, self._held_bytes = Outcome(Counter(expired=self._status.expired)), 0
+        self._held_since = datetime.now(UTC)
+        self._flood = 0 if updater.confirmed else updater.ledger.number("flood")
+
+    def until(self, wanted: Status, follow: Follow | None) -> Counter[str]:
+        updater, moved_at = self._updater, time.monotonic()
+        ahead = ((b, updater.prepare(b.messages)) for b in self._batches(wanted, follow))
+        with closing(merged([ahead])) as prepared, counting("events taken", None if follow else wanted.lag) as advance:
+            for batch, work in prepared:
+                if batch.checkpoint != self._last.checkpoint:
+                    moved_at = time.monotonic()
+                self._take(batch, work)
+                advance(len(batch.messages))
+                still = time.monotonic() - moved_at
+                if batch.lag and still > STALL_SECONDS:
+                    raise OutageError(f"Kafka has messages in {batch.checkpoint.topic}, but does not send them.")
+                if follow and not batch.lag and still > follow.quiet_seconds:
+                    break
+                if self._held_bytes > FLUSH_BYTES or (datetime.now(UTC) - self._held_since).seconds >= FLUSH_SECONDS:
+                    self._flush()
+                    self._held.counts.update(updater.settle(self._fences, last=False))
+        self._flush()
+        self._held.counts.update(updater.settle(self._fences, last=True))
+        self._flush()
+        return self._total
+
+    def _batches(self, wanted: Status, follow: Follow | None) -> Iterator[Batch]:
+        if follow or not has_reached(self._status.start, wanted.bounds):
+            for batch in batches(self._updater.topic, self._status.start, self._updater.batch_size()):
+                yield batch
+                if datetime.now(UTC) >= follow.until if follow else has_reached(batch.checkpoint, wanted.bounds):
+                    return
+
+    def _take(self, batch: Batch, work: Any) -> None:
+        if batch.messages:
+            outcome = self._updater.write(work, self._fences)
+            self._flood = max(self._flood + 2 * len(outcome.dead) - len(batch.messages), 0)
+            if self._flood > FLOOD and not self._updater.confirmed:
+                reason = Counter(letter.reason for letter in outcome.dead).most_common(1)[0][0]
+                raise PlatformError(
+                    f"Halted: {batch.checkpoint.topic} is flooded with bad messages ({reason}). Check the topic"
+                    " and its producers, or keep them as dead letters with"
+                    f" `cache-platform sync {self._updater.name} --confirm`."
+                )
+            self._held.counts.update(outcome.counts, taken=len(batch.messages), dead_letters=len(outcome.dead))
+            self._held.dead += outcome.dead
+            self._held_bytes += sum([len(message.value or b"") for message in batch.messages])
+        self._held.counts["expired"] += batch.expired
+        self._last = batch._replace(messages=[])
+
+    def _flush(self) -> None:
+        updater, counts, before = self._updater, +self._held.counts, self._journal.latest
+        for fence in self._fences.values():
+            fence.verify()
+        checkpoint = self._last.checkpoint
+        if counts or not before or before.checkpoint != checkpoint:
+            updater.flush()
+            updater.dead_letters.add(self._held.dead)
+            gap = Gap(counts["expired"], updater.ledger.take_ticket()) if counts["expired"] else before and before.gap
+            reached = {cache: fence.batch for cache, fence in self._fences.items()}
+            entry = Entry(checkpoint, reached, dict(counts), self._last.lag, datetime.now(UTC), gap or None)
+            self._journal.record(hour_of(self._held_since), entry)
+            flood = 0 if updater.confirmed else self._flood
+            self._fences[updater.caches[0]].note(checkpoint=msgspec.json.encode(checkpoint).decode(), flood=flood)
+            updater.topic.commit(f"{updater.settings.env}-cache-platform-{updater.name}", checkpoint.offsets)
+            self._total.update(counts)
+            self._flushed()
+        self._held, self._held_bytes, self._held_since = Outcome(), 0, datetime.now(UTC)

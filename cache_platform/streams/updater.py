@@ -1,0 +1,97 @@
+"""What an updater does with a topic's messages. `consume.py` does the rest."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Generic, TypeVar
+
+from cache_platform.stores.connections import Connections
+from cache_platform.stores.delta import Table
+from cache_platform.stores.kafka import Message, Topic
+from cache_platform.stores.ledger import Fence, Lease, Ledger
+from cache_platform.streams.dead_letters import DeadLetter, DeadLetters
+from cache_platform.streams.journal import Journal
+
+Work = TypeVar("Work")
+Fences = Mapping[str, Fence]  # by cache; empty for a writer that holds no lease
+
+
+@dataclass
+class Outcome:
+    counts: Counter[str] = field(default_factory=Counter)
+    dead: list[DeadLetter] = field(default_factory=list)
+
+
+class Updater(ABC, Generic[Work]):
+    name: str
+    caches: tuple[str, ...]  # the first holds the checkpoint
+    after_a_gap: str  # what the operator should do when events have expired unread
+
+    def __init__(self, connections: Connections, confirmed: bool = False) -> None:
+        """`confirmed` is the operator's word to go on where the updater would halt."""
+        self.connections, self.settings, self.confirmed = connections, connections.settings, confirmed
+        self.dead_letters = DeadLetters(connections.root, self.name)
+
+    @cached_property
+    def topic(self) -> Topic:
+        return self.connections.owning(Topic(self.settings, *self.topic_address()))
+
+    @property
+    def ledger(self) -> Ledger:
+        return Ledger(self.connections.redis(self.caches[0]))
+
+    def journal(self) -> Journal:
+        return Journal(self.connections.root, self.name)
+
+    @cached_property
+    def leases(self) -> dict[str, Lease]:
+        return {cache: Lease(self.connections.redis(cache), f"updater:{cache}") for cache in self.caches}
+
+    def is_configured(self) -> bool:
+        return bool(self.settings.env and getattr(self.settings, self.topic_address()[0]))
+
+    def is_running(self) -> bool:
+        return self.leases[self.caches[0]].is_held()
+
+    @abstractmethod
+    def topic_address(self) -> tuple[str, str]:
+        """The setting that holds the servers, and the topic's name."""
+
+    @abstractmethod
+    def upstream_group(self) -> str: ...
+
+    @abstractmethod
+    def batch_size(self) -> int: ...
+
+    @abstractmethod
+    def begin(self) -> None:
+        """Move in, or restore the caches, if either is due."""
+
+    @abstractmethod
+    def prepare(self, messages: Sequence[Message]) -> Work:
+        """All that can be done without writing. It runs on another thread, while the batch before is written."""
+
+    @abstractmethod
+    def write(self, work: Work, fences: Fences) -> Outcome:
+        """Write to the cache now, and hold the rows for `flush`."""
+
+    @abstractmethod
+    def flush(self) -> None:
+        """Append the rows held so far to the logs."""
+
+    @abstractmethod
+    def settle(self, fences: Fences, last: bool) -> Counter[str]:
+        """Go on with the slow work that events left behind. The `last` call of a run finishes what it can."""
+
+    @abstractmethod
+    def has_work_left(self) -> bool:
+        """Whether `settle` has anything to do."""
+
+    @abstractmethod
+    def last_full_read(self) -> int:
+        """The ticket of the last rebuild or load."""
+
+    @abstractmethod
+    def logs(self) -> list[Table]: ...

@@ -1,0 +1,81 @@
+"""Reading the files that people bring: lines, and tables as spreadsheets save them."""
+
+import csv
+import re
+from collections.abc import Collection, Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+from cache_platform.errors import PlatformError
+
+MAX_LINE = 4 * 2**20
+HEADER_WITHIN = 30  # lines
+_SEPARATORS = ",;\t|"
+_ID_HEADINGS = ("userid", "useruuid", "id", "identifier")
+
+csv.field_size_limit(MAX_LINE)
+
+
+def lines(path: Path) -> Iterator[str]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), ""), 1):
+                if len(line) == MAX_LINE:
+                    raise PlatformError(f"{path.name}, line {number}: longer than {MAX_LINE // 2**20} MiB.")
+                if "\0" in line:
+                    raise UnicodeError
+                yield line
+    except UnicodeError:
+        raise PlatformError(f"{path.name} is not UTF-8 text. Save or export it as UTF-8.") from None
+    except OSError as error:
+        raise PlatformError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def plain(heading: str) -> str:
+    """A heading without case, spaces or punctuation."""
+    return re.sub(r"[\W_]+", "", heading).lower()
+
+
+def table(path: Path, key_headings: Collection[str]) -> tuple[list[str], Iterator[tuple[int, list[str]]]] | None:
+    """The header and the numbered rows below it, or None if no early line has one of these headings."""
+    rest = lines(path)
+    for skipped, line in enumerate(islice(rest, HEADER_WITHIN)):
+        separator = max(_SEPARATORS, key=line.count)
+        header = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+        if any(plain(cell) in key_headings for cell in header):
+            return header, _rows(path, rest, separator, header, skipped + 1)
+    return None
+
+
+def ids(path: Path) -> list[str]:
+    """Ids: one a line, all on one line, or in a column headed `userid` or `id`."""
+    if found := table(path, _ID_HEADINGS):
+        headings = [plain(cell) for cell in found[0]]
+        column = headings.index(next(name for name in _ID_HEADINGS if name in headings))
+        rows = [(number, cells[column : column + 1]) for number, cells in found[1]]
+    else:
+        split = ((n, re.split(f"[{_SEPARATORS}]", line)) for n, line in enumerate(lines(path), 1))
+        rows = [(n, kept) for n, cells in split if (kept := [c for cell in cells if (c := cell.strip().strip("\"'"))])]
+    rows = [(number, cells) for number, cells in rows if any(cells) and not cells[0].startswith("#")]
+    for number, cells in rows:
+        if (len(cells) > 1 and len(rows) > 1) or any(re.search(r"\s", cell) for cell in cells):
+            raise PlatformError(
+                f"{path.name}, line {number}: not an id. Put one id on each line, or head their column `userid`."
+            )
+    if not rows:
+        raise PlatformError(f"{path.name} holds no ids.")
+    return list(dict.fromkeys(chain.from_iterable(cells for _, cells in rows)))
+
+
+def _rows(
+    path: Path, rest: Iterator[str], separator: str, header: list[str], skipped: int
+) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            # cqlsh rules off its header, and joined exports repeat it.
+            if any(cell.strip("-+") for cell in cells) and cells != header:
+                yield skipped + reader.line_num, cells
+    except csv.Error as error:
+        raise PlatformError(f"{path.name}, line {skipped + reader.line_num}: broken quoting ({error}).") from None

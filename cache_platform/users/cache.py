@@ -1,0 +1,185 @@
+"""The user cache in Redis: reading it, and writing it so that newer always wins and no reader sees half a user."""
+
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from cache_platform.stores.ledger import FENCED, STATE, VERIFY, Fence, Ledger, fence_arguments
+from cache_platform.stores.redis import KEYS_PER_CALL, OURS, Command, Redis, checked, chunks, is_wrong_type, pack
+from cache_platform.users import hashes
+from cache_platform.users.fields import APP_FIELDS, CACHED, DELETED
+from cache_platform.users.hashes import KEY_PREFIX
+from cache_platform.users.rules import is_deleted
+
+USERS_PER_WRITE = 400  # Redis serves nobody else meanwhile: about 10 ms
+TOUCHED = f"{OURS}touched"  # id -> ticket, for users written since the last rebuild
+APP = f"{OURS}app"  # "<field>:<id>" -> "<ets> <value>", the newest that the app has said
+STAGE = f"{OURS}stage:"  # exists only inside a transaction
+
+Hash = dict[str, str]
+_PROFILE_FIELDS = ", ".join(f"{name} = true" for name in (*CACHED, hashes.RETIRED) if name not in APP_FIELDS)
+
+# Each user's new hash is built aside by a plain HSET, which is far cheaper than passing its fields through Lua.
+# This script then decides, user by user, whether it replaces the live one. ARGV[4..]: id, ticket and kind of each.
+_SWAP = f"""{VERIFY}
+local floor, issued = number('floor'), number('ticket')
+for i = 5, #ARGV, 3 do
+  if tonumber(ARGV[i]) > issued then return superseded() end
+  if tonumber(ARGV[i]) < floor then return false end
+end
+local PROFILE = {{{_PROFILE_FIELDS}}}
+local function of_profile(field) return PROFILE[field] or string.find(field, '^{hashes.FRAMEWORK_PREFIX}') end
+local removed = {{}}
+for i = 4, #ARGV, 3 do
+  local id, ticket, kind = ARGV[i], tonumber(ARGV[i + 1]), ARGV[i + 2]
+  local key, staged = '{KEY_PREFIX}' .. id, '{STAGE}' .. id
+  if ticket >= tonumber(redis.call('ZSCORE', '{TOUCHED}', id) or 0) then
+    if ticket > floor then redis.call('ZADD', '{TOUCHED}', ARGV[i + 1], id) end
+    local fields = kind == 'deleted' and {{}} or redis.pcall('HKEYS', key)  -- a key of another type has none
+    if kind == 'gone' then
+      local guest = #fields > 0
+      for _, field in ipairs(fields) do guest = guest and not of_profile(field) end
+      if not guest then
+        redis.call('DEL', key)
+        redis.call('HDEL', '{APP}', 'userlogintype:' .. id, 'usersignintype:' .. id)
+        removed[#removed + 1] = id
+      end
+    else
+      for _, field in ipairs(fields) do  -- the login type and other writers' fields stay
+        if not of_profile(field) and field ~= 'usersignintype' then
+          redis.call('HSET', staged, field, redis.call('HGET', key, field))
+        end
+      end
+      local signup = kind == 'rootless' and redis.call('HGET', '{APP}', 'usersignintype:' .. id)
+      if signup then redis.call('HSET', staged, 'usersignintype', string.match(signup, ' (.*)')) end
+      redis.call('RENAME', staged, key)
+    end
+  end
+end
+advance()
+return removed
+"""
+# ARGV[4..]: id, field, ets and value of each thing that the app said.
+_SAY = f"""{VERIFY}
+for i = 4, #ARGV, 4 do
+  local key, field, slot = '{KEY_PREFIX}' .. ARGV[i], ARGV[i + 1], ARGV[i + 1] .. ':' .. ARGV[i]
+  local held = redis.call('HGET', '{APP}', slot)
+  if not held or tonumber(string.match(held, '^%S+')) <= tonumber(ARGV[i + 2]) then
+    redis.call('HSET', '{APP}', slot, ARGV[i + 2] .. ' ' .. ARGV[i + 3])
+    local user = redis.pcall('HMGET', key, 'status', 'rootorgid')
+    if user.err then redis.call('DEL', key) end
+    if tonumber(user[1] or 0) ~= {DELETED} and (field == 'userlogintype' or (user[2] or '') == '') then
+      redis.call('HSET', key, field, ARGV[i + 3])
+    end
+  end
+end
+advance()
+"""
+# Trims a little at a time, and returns how much.
+_RAISE_FLOOR = f"""{FENCED}
+if number('ticket') < tonumber(ARGV[1]) then return superseded() end
+if number('floor') < tonumber(ARGV[1]) then redis.call('HSET', STATE, 'floor', ARGV[1]) end
+local stale = math.min(redis.call('ZCOUNT', '{TOUCHED}', '-inf', ARGV[1]), 10000)
+if stale > 0 then redis.call('ZREMRANGEBYRANK', '{TOUCHED}', 0, stale - 1) end
+return stale
+"""
+_kind = (
+    pl.when("gone")
+    .then(pl.lit("gone"))
+    .when(is_deleted)
+    .then(pl.lit("deleted"))
+    .when(pl.col("rootorgid").is_null())
+    .then(pl.lit("rootless"))
+    .otherwise(pl.lit("profile"))
+)
+
+
+class BelowFloorError(Exception):
+    """A rebuild with a later ticket has been published, so these rows must be read again."""
+
+
+class UserCache:
+    def __init__(self, redis: Redis) -> None:
+        self.redis, self.ledger = redis, Ledger(redis)
+
+    def raise_floor(self, ticket: int) -> None:
+        while self.redis.call("EVAL", _RAISE_FLOOR, 0, ticket):
+            pass
+
+    def write(self, updates: pl.DataFrame, fence: Fence | None = None) -> list[str]:
+        """Write `UPDATE` rows, each unless a later ticket has. Returns the gone users who now have no hash."""
+        if updates.is_empty():
+            return []
+        encoded = updates.select("userid", "ticket", kind=_kind).hstack(hashes.hset_arguments(updates))
+        removed: list[str] = []
+        # Rows that need no decision stay together, so that one odd row does not cost its neighbours the short way.
+        ordinary = pl.col("kind").is_in(["profile", "deleted"]) & (pl.col("ticket") == pl.col("ticket").min())
+        for (may_be_vacant,), part in encoded.group_by(ordinary):
+            for chunk in part.iter_slices(USERS_PER_WRITE):
+                may_be_vacant = may_be_vacant and not fence and self._write_if_vacant(chunk)
+                if not may_be_vacant:
+                    removed += self._swap(chunk, fence)
+        return removed
+
+    def write_app_values(self, values: pl.DataFrame, fence: Fence | None = None) -> None:
+        """Write `APP_VALUE` rows in order, each unless the app has said something later."""
+        rows = values.select("userid", "field", "ets", hashes.escaped(pl.col("value")))
+        for chunk in rows.iter_slices(KEYS_PER_CALL):
+            self.redis.call("EVAL", _SAY, 0, *fence_arguments(fence), *(x for row in chunk.rows() for x in row))
+            if fence:
+                fence.batch += 1
+
+    def ids(self) -> Iterator[list[str]]:
+        for keys in self.redis.keys(f"{KEY_PREFIX}*"):
+            yield [key.removeprefix(KEY_PREFIX) for key in keys]
+
+    def replies(self, ids: Sequence[str]) -> list[list[bytes] | None]:
+        """Each user's fields and values as Redis sends them. None for a key that is not a hash."""
+        return [
+            None if is_wrong_type(reply) else reply
+            for chunk in chunks(ids, KEYS_PER_CALL)
+            for reply in self.redis.many([("HGETALL", KEY_PREFIX + user) for user in chunk])
+        ]
+
+    def read(self, ids: Sequence[str]) -> dict[str, Hash]:
+        """The hashes of those users who have one."""
+        return {user: as_hash(reply) for user, reply in zip(ids, self.replies(ids), strict=True) if reply}
+
+    def profiles(self, ids: Sequence[str]) -> dict[str, Hash]:
+        return {user: fields for user, fields in self.read(ids).items() if not hashes.is_guest(fields)}
+
+    def users(self, ids: Sequence[str]) -> pl.DataFrame:
+        return hashes.users_of(self.profiles(ids))
+
+    def _write_if_vacant(self, chunk: pl.DataFrame) -> bool:
+        """The short way, for a first fill or a restore: where nothing exists, there is nothing to keep or lose to."""
+        keys = (KEY_PREFIX + chunk["userid"]).to_list()
+        with self.redis.connection() as connection:
+            look = pack([("WATCH", STATE, TOUCHED), ("HGET", STATE, "floor"), ("EXISTS", TOUCHED, *keys)])
+            _, floor, existing = checked(connection.send(look, 3))
+            if existing or int(floor or 0) != chunk["ticket"][0]:
+                connection.send(pack([("UNWATCH",)]), 1)
+                return False
+            writes = pack([("MULTI",)]) + hashes.hset_commands(chunk, KEY_PREFIX) + pack([("EXEC",)])
+            return checked(connection.send(writes, len(chunk) + 2))[-1] is not None
+
+    def _swap(self, chunk: pl.DataFrame, fence: Fence | None) -> list[str]:
+        decisions = (x for row in chunk.select("userid", "ticket", "kind").rows() for x in row)
+        ending: list[Command] = [
+            ("EVAL", _SWAP, 0, *fence_arguments(fence), *decisions),
+            ("DEL", *(STAGE + chunk["userid"]).to_list()),
+            ("EXEC",),
+        ]
+        with self.redis.connection() as connection:
+            transaction = pack([("MULTI",)]) + hashes.hset_commands(chunk, STAGE) + pack(ending)
+            removed = checked(checked(connection.send(transaction, len(chunk) + 4))[-1])[-2]
+        if removed is None:
+            raise BelowFloorError
+        if fence:
+            fence.batch += 1
+        return [user.decode() for user in removed]
+
+
+def as_hash(reply: list[bytes]) -> Hash:
+    texts = [item.decode(errors="replace") for item in reply]
+    return dict(zip(texts[::2], texts[1::2], strict=True))

@@ -1,0 +1,108 @@
+"""Users from Sunbird's Cassandra tables."""
+
+import threading
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import polars as pl
+
+from cache_platform.errors import PlatformError
+from cache_platform.settings import variable
+from cache_platform.stores.cassandra import NoSuchTableError, TableReader
+from cache_platform.stores.connections import Connections
+from cache_platform.stores.delta import PIECE_ROWS
+from cache_platform.stores.ring import Span
+from cache_platform.users import rules
+from cache_platform.users.json_columns import SEPARATOR, parsed
+from cache_platform.users.source import Reading, Stored
+
+REMEMBER_SECONDS = 60
+_CUSTODIAN_KEYS = ("custodianOrgId", "custodianRootOrgId")
+
+
+class Piece(NamedTuple):
+    span: Span
+    users: pl.DataFrame
+    source_rows: int
+
+
+class CassandraSource:
+    absence_removes = True
+    batch_size = 10_000
+
+    def __init__(self, connections: Connections) -> None:
+        self._connections = connections
+        self.users = self._table("user", rules.RAW_USER, "id", "rootorgid")
+        self.memberships = self._table("user_organisation", rules.MEMBERSHIP, "userid", "organisationid")
+        self.locations = self._table("location", rules.LOCATION, "id", "name", "type")
+        self.organisations = self._table("organisation", rules.ORGANISATION, "id", "orgname")
+        if self.memberships.key != ["userid"]:
+            raise PlatformError(
+                f"Table user_organisation is not keyed by userid. Check {variable('cassandra_keyspace')}."
+            )
+        self.custodian = custodian_org(connections)
+        self.forget()
+
+    def scan(self, span: Span, locations: pl.DataFrame, organisations: pl.DataFrame) -> Iterator[Piece]:
+        """Both tables are keyed by the user's id, so a span of one joins the same span of the other."""
+        for piece, users in self.users.pieces(span, PIECE_ROWS):
+            raw = rules.Raw(users, self.memberships.between(piece), locations, organisations)
+            yield Piece(piece, rules.users_from(raw, self.custodian), len(users))
+
+    def read(self, ids: Sequence[str], stored: Stored, deleted: Collection[str] = ()) -> Reading:
+        users = self.users.get(ids)
+        if absent := set(ids).difference(users["id"].to_list()):  # absence removes a user, so ask a quorum again
+            users = pl.concat([users, self.users.get(list(absent), quorum=True)])
+            absent.difference_update(users["id"].to_list())
+        memberships = self.memberships.get(users["id"].to_list())
+        places = [parsed(users, column).to_series() for column in ("profilelocation", "locationids")]
+        raw = rules.Raw(
+            users,
+            memberships,
+            self._known_locations.having(pl.concat(places).drop_nulls().unique().str.split(SEPARATOR).explode()),
+            self._known_organisations.having(pl.concat([users["rootorgid"], memberships["organisationid"]])),
+        )
+        return Reading(rules.users_from(raw, self.custodian), sorted(absent))
+
+    def forget(self) -> None:
+        self._known_locations = _Remembered(self.locations)
+        self._known_organisations = _Remembered(self.organisations)
+
+    def _table(self, name: str, schema: pl.Schema, *required: str) -> TableReader:
+        keyspace = self._connections.settings.cassandra_keyspace
+        return self._connections.cassandra.table(keyspace, "cassandra_keyspace", name, schema, required)
+
+
+def custodian_org(connections: Connections) -> str:
+    """The organisation of users who signed up by themselves: the setting, else the one in `system_settings`."""
+    if given := connections.settings.custodian_org_id:
+        return given
+    columns, keyspace = {"id": pl.String, "value": pl.String}, connections.settings.cassandra_keyspace
+    values: dict[str, str] = {}
+    with suppress(NoSuchTableError):
+        table = connections.cassandra.table(keyspace, "cassandra_keyspace", "system_settings", columns, list(columns))
+        values = dict(table.get(_CUSTODIAN_KEYS).iter_rows())
+    if not (found := next(filter(None, map(values.get, _CUSTODIAN_KEYS)), None)):
+        raise PlatformError(
+            f"The custodian organisation is not in system_settings. Set {variable('custodian_org_id')}."
+        )
+    return found
+
+
+class _Remembered:
+    """Rows of a small table, read when first needed and kept for a minute. Their absence is never remembered."""
+
+    def __init__(self, table: TableReader) -> None:
+        self._table, self._lock = table, threading.Lock()
+        self._rows, self._expires = table.get([]), 0.0
+
+    def having(self, ids: pl.Series) -> pl.DataFrame:
+        with self._lock:
+            if time.monotonic() > self._expires:
+                self._rows, self._expires = self._rows.clear(), time.monotonic() + REMEMBER_SECONDS
+            unknown = ids.drop_nulls().unique().to_frame("id").join(self._rows, on="id", how="anti")
+            if len(unknown):
+                self._rows = pl.concat([self._rows, self._table.get(unknown["id"].to_list())], rechunk=True)
+            return self._rows

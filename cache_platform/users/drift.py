@@ -1,0 +1,182 @@
+"""Compares every field of every user: source to table to cache. Only `repair` writes."""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import Any
+
+import polars as pl
+
+from cache_platform.drift import SAMPLE, Difference, Findings, Seen, Suspects, confirmed
+from cache_platform.errors import PlatformError
+from cache_platform.parallel import merged
+from cache_platform.stores.cassandra import LANES
+from cache_platform.stores.ring import RING, Span, selecting
+from cache_platform.stores.spill import IdSet
+from cache_platform.streams.status import wait_until_logged
+from cache_platform.users import guard, hashes, rules
+from cache_platform.users.cache import as_hash
+from cache_platform.users.cassandra_source import CassandraSource
+from cache_platform.users.fields import APP_FIELDS, CACHED, DELETED
+from cache_platform.users.source import Reading
+from cache_platform.users.store import UserStore
+from cache_platform.users.tables import UserTables
+from cache_platform.users.updater import UserUpdater
+
+_COMPARED = [*CACHED, "username", "framework_other"]
+_NAMES = [name.encode() for name in CACHED]
+Row = dict[str, Any]
+
+
+def check(store: UserStore, sampled: bool = False) -> Findings:
+    tables, updater = store.tables(), UserUpdater(store.connections)
+    if sampled:
+        ids = _sample(store, tables)
+        first_reading: Iterator[tuple[int, Suspects]] = iter([(len(ids), compare(store, ids))])
+    else:
+        first_reading = _everyone(store, tables)
+    findings = confirmed(
+        first_reading, lambda ids: compare(store, ids), lambda: wait_until_logged(updater), tables.base.root, store.name
+    )
+    findings.table_is_empty = not tables.ticket
+    return findings
+
+
+def repair(store: UserStore, findings: Findings, confirm: bool) -> Counter[str]:
+    """Read again just the users who differ. An orphan goes only when the source, asked by id, says that it is gone."""
+    orphans = findings.by_class[Difference("cache", "orphan")]
+    ask = "Nothing was changed. If that is right, run `cache-platform check users --repair --confirm`."
+    if not confirm and orphans > guard.LOSING_USERS:
+        raise PlatformError(f"Repair would remove {orphans:,} users from the cache. {ask}")
+    if not confirm and findings.losing > max(guard.LOSING_USERS, findings.compared * guard.LOSING_SHARE):
+        raise PlatformError(f"Repair would take values from {findings.losing:,} of {findings.compared:,} users. {ask}")
+    store.make_ready()
+    counts = Counter[str]()
+    for ids in findings.ids:
+        done = store.refresh(ids, math.inf if confirm else guard.LOSING_USERS)
+        tables, (span, wanted) = store.tables(), selecting("userid", ids)
+        if done["hidden"] or done["failed"]:  # the table is all that we know of them
+            store.cache.write(tables.updates(span).filter(wanted).collect())
+        store.cache.write_app_values(tables.app_values(span).filter(wanted).collect())
+        counts.update(rewritten=len(ids) - done["removed"] - done["not_removed"], removed=done["removed"])
+    return counts
+
+
+def compare(store: UserStore, ids: Sequence[str]) -> Suspects:
+    """Read these users from all three places, by id."""
+    tables, (span, wanted) = store.tables(), selecting("userid", ids)
+    reading = store.source.read(ids, store.stored(tables))
+    return _compare(store, tables, reading, span, wanted, pl.Series(ids, dtype=pl.String))[1]
+
+
+def _sample(store: UserStore, tables: UserTables) -> list[str]:
+    known = tables.users(random.choice(tables.spans())).select("userid").collect().to_series()
+    cached = [key for key in store.cache.redis.random_keys(SAMPLE) if key.startswith(hashes.KEY_PREFIX)]
+    return list({*known.sample(min(SAMPLE, len(known))), *(key.removeprefix(hashes.KEY_PREFIX) for key in cached)})
+
+
+def _everyone(store: UserStore, tables: UserTables) -> Iterator[tuple[int, Suspects]]:
+    source = store.source
+
+    def scanned(source: CassandraSource, lane: Span) -> Iterator[tuple[int, Suspects]]:
+        for piece in source.scan(lane, *lookups):
+            # Where the source has far fewer users than the cache or the table, its piece is too wide for memory.
+            parts = max(cached.spans(piece.span), piece.span.split(len(tables.spans(piece.span))), key=len)
+            for span in parts if len(parts) > 4 else [piece.span]:
+                reading = Reading(piece.users.filter(span.holds))
+                yield _compare(store, tables, reading, span, pl.lit(True), cached.between(span))
+
+    def asked() -> Iterator[tuple[int, Suspects]]:
+        for span in tables.spans():
+            cached.add(tables.users(span).select("userid").collect().to_series().to_list())
+        for span in cached.spans():
+            ids = cached.between(span)
+            yield _compare(store, tables, source.read(ids.to_list(), store.stored(tables)), span, pl.lit(True), ids)
+
+    with closing(IdSet(store.cache.ids())) as cached:
+        if isinstance(source, CassandraSource):
+            lookups = pl.concat(source.locations.scan()), pl.concat(source.organisations.scan())
+            yield from merged([scanned(source, lane) for lane in RING.split(LANES)])
+        else:
+            yield from asked()
+
+
+def _compare(
+    store: UserStore, tables: UserTables, reading: Reading, span: Span, wanted: pl.Expr, others: pl.Series
+) -> tuple[int, Suspects]:
+    """Whole frames pick out the users who may differ. Only those are then compared by meaning, one at a time."""
+    table = tables.users(span).filter(wanted).select(_COMPARED).collect()
+    said = tables.app_values(span).filter(wanted).collect()
+    source = rules.with_app_values(reading.users.lazy(), said.lazy()).select(_COMPARED).collect()
+    unread = {*reading.hidden, *reading.failed}
+    source = pl.concat([source, table.filter(pl.col("userid").is_in(list(unread)))])
+
+    everyone = pl.concat([source["userid"], table["userid"], said["userid"], others]).unique()
+    doubtful = {*everyone.filter(~everyone.is_in(source["userid"].implode())), *unread}
+    if tables.ticket:
+        doubtful.update(source["userid"].filter(~source.hash_rows().is_in(table.hash_rows().implode())))
+    doubtful.update(_unlike_the_cache(store, source))
+
+    ids = sorted(doubtful)
+    among = pl.col("userid").is_in(pl.Series(ids, dtype=pl.String).implode())
+    source_rows, table_rows = ({row["userid"]: row for row in f.filter(among).to_dicts()} for f in (source, table))
+    app: dict[str, Row] = {}
+    for user, field, value in said.filter(among).select("userid", "field", "value").iter_rows():
+        app.setdefault(user, {})[field] = value
+    suspects: Suspects = {}
+    for user, reply in zip(ids, store.cache.replies(ids), strict=True):
+        fields = None if reply is None else as_hash(reply)
+        row, held = source_rows.get(user), table_rows.get(user)
+        found, loses = _in_cache(row, app.get(user, {}), fields) if row or user not in unread else ([], False)
+        found += _in_table(row, held) if tables.ticket else []
+        found += [Difference("cache", "unverifiable")] if user in unread else []
+        if found:
+            state = hash((str(row), str(held), str(app.get(user)), frozenset((fields or {}).items())))
+            suspects[user] = Seen(tuple(found), state, loses)
+    return len(everyone), suspects
+
+
+def _unlike_the_cache(store: UserStore, users: pl.DataFrame) -> Iterator[str]:
+    """The users whose hash is not byte for byte what we would write."""
+    values = hashes.cache_values(users).with_columns(count=pl.sum_horizontal(pl.all().is_not_null()))
+    yield from users.drop_nulls("framework_other")["userid"]
+    for chunk, ids in zip(values.iter_slices(1000), users.select("userid").iter_slices(1000), strict=True):
+        expected = zip(*(chunk[name].cast(pl.Binary).to_list() for name in CACHED), strict=True)
+        names = ids["userid"].to_list()
+        for user, reply, row, count in zip(names, store.cache.replies(names), expected, chunk["count"], strict=True):
+            items = iter(reply or ())
+            fields = dict(zip(items, items, strict=False))
+            if len(fields) != count or tuple(map(fields.get, _NAMES)) != row:
+                yield user
+
+
+def _in_table(source: Row | None, table: Row | None) -> list[Difference]:
+    if source and table:
+        return [Difference("table", "stale", name) for name in _COMPARED if source[name] != table[name]]
+    return [Difference("table", "missing" if source else "orphan")] if source or table else []
+
+
+def _in_cache(source: Row | None, app: Row, fields: dict[str, str] | None) -> tuple[list[Difference], bool]:
+    """How a hash differs from what it should be, and whether mending it would take a value away."""
+    if fields is None:
+        return [Difference("cache", "wrong_type")], False
+    if not source and not hashes.is_guest(fields):
+        return [Difference("cache", "orphan")], False
+    if not fields:
+        return [Difference("cache", "missing")] if source or app else [], False
+    wanted = {name: source[name] for name in CACHED} if source else dict(app)
+    wanted |= hashes.other_framework_fields(source["framework_other"] if source else None)
+    names = {*wanted, *filter(hashes.is_ours, fields)}
+    if source and source["status"] == DELETED:
+        names.update(fields)
+    else:  # what only the app can tell, and has not told us, cannot be called wrong
+        untold = APP_FIELDS if not (source and source["rootorgid"]) else ["userlogintype"]
+        names.difference_update(name for name in untold if name not in app and fields.get(name))
+    stale, loses = [], False
+    for name in sorted(names):
+        if not hashes.says(name, fields.get(name), wanted.get(name)):
+            stale.append(Difference("cache", "stale", name))
+            loses |= wanted.get(name) is None and name != hashes.RETIRED
+    return stale, loses

@@ -1,0 +1,143 @@
+"""Users as Redis hashes: the one encoder, and the way back from what we or Sunbird's jobs wrote."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from cache_platform.stores.ring import tokens
+from cache_platform.users.fields import APP_FIELDS, CACHED, USER
+from cache_platform.users.json_columns import json_text
+
+KEY_PREFIX = "user:"
+FRAMEWORK_PREFIX = "framework_"
+RETIRED = "externalid"  # Sunbird's jobs wrote it; we remove it
+# Sunbird's telemetry job parses any value that starts with a bracket, after trimming, and dies if it is not JSON.
+_BRACKET = r"^([\x00-\x20]*)([\[{])"
+_ESCAPED = re.compile(r"^([\x00-\x20]*)\\([\[{])")
+_CRLF = "\r\n"
+
+
+def is_ours(field: str) -> bool:
+    return field in CACHED or field == RETIRED or field.startswith(FRAMEWORK_PREFIX)
+
+
+def is_text(field: str) -> bool:
+    """As opposed to JSON."""
+    return not CACHED[field].is_json if field in CACHED else not field.startswith(FRAMEWORK_PREFIX)
+
+
+def is_guest(fields: Mapping[str, str]) -> bool:
+    return not any(is_ours(field) and field not in APP_FIELDS for field in fields)
+
+
+def escaped(text: pl.Expr) -> pl.Expr:
+    return text.str.replace(_BRACKET, r"${1}\${2}")
+
+
+def cache_values(users: pl.DataFrame) -> pl.DataFrame:
+    """Each cached field as the text that Redis holds."""
+    values = users.select(pl.col(*CACHED).cast(pl.String))
+    texts = values.select(name for name in CACHED if is_text(name))
+    # Hardly any value needs it, and looking is much cheaper than replacing.
+    needs = texts.select(pl.all().str.contains(_BRACKET).any()).row(0, named=True)
+    return values.with_columns(escaped(pl.col(name)) for name, needed in needs.items() if needed)
+
+
+def other_framework_fields(other: str | None) -> dict[str, str]:
+    lists = msgspec.json.decode(other) if other else {}
+    return {FRAMEWORK_PREFIX + key: json_text(items) or "" for key, items in lists.items()}
+
+
+def hset_arguments(users: pl.DataFrame) -> pl.DataFrame:
+    """Each user's fields and values in Redis's wire format, as `pairs`, and their `count`.
+
+    The login type is left out: it is ordered by the event's time and not by ticket, so it is written apart.
+    """
+    values = cache_values(users).drop("userlogintype")
+    values = values.select(column.name for column in values if column.null_count() < len(values))
+    others = {text: other_framework_fields(text) for text in users["framework_other"].drop_nulls().unique()}
+    other_pairs = {t: _CRLF.join(_bulk(x) for pair in fields.items() for x in pair) for t, fields in others.items()}
+    other = pl.lit(users["framework_other"])
+    pairs = [part for name in values.columns for part in (_heading(values[name]), pl.col(name))]
+    return values.select(
+        pairs=pl.concat_str(
+            *pairs,
+            other.replace_strict(other_pairs, default=None, return_dtype=pl.String),
+            separator=_CRLF,
+            ignore_nulls=True,
+        ),
+        count=pl.sum_horizontal(pl.all().is_not_null())
+        + other.replace_strict({t: len(fields) for t, fields in others.items()}, default=0, return_dtype=pl.UInt32),
+    )
+
+
+def hset_commands(encoded: pl.DataFrame, key_prefix: str) -> bytes:
+    """One HSET for each row of `userid`, `pairs` and `count`."""
+    key_length = pl.col("userid").str.len_bytes() + len(key_prefix)
+    form = f"*{{}}{_CRLF}{_bulk('HSET')}{_CRLF}${{}}{_CRLF}{key_prefix}{{}}{_CRLF}{{}}{_CRLF}"
+    commands = pl.format(form, pl.col("count") * 2 + 2, key_length, "userid", "pairs")
+    return b"".join(encoded.select(commands.cast(pl.Binary)).to_series().to_list())
+
+
+def _bulk(text: str) -> str:
+    return f"${len(text.encode())}{_CRLF}{text}"
+
+
+def _heading(values: pl.Series) -> pl.Series:
+    """What goes before each value: the field's name and the value's length. Null where there is no value."""
+    lengths = values.str.len_bytes()
+    distinct = lengths.unique().drop_nulls()
+    headings = pl.Series([f"{_bulk(values.name)}{_CRLF}${length}" for length in distinct], dtype=pl.String)
+    return lengths.replace_strict(distinct, headings, default=None, return_dtype=pl.String)
+
+
+def meaning(field: str, text: str | None) -> Any:
+    """What a cached value says, however it was spelt: by us, or by one of Sunbird's jobs."""
+    if not text or text == "[]":
+        return None
+    declared = CACHED.get(field)
+    if declared and declared.dtype != pl.String:
+        return int(number) if (number := text.removesuffix(".0")).isdecimal() and len(number) < 10 else text
+    clean = _ESCAPED.sub(r"\1\2", text)
+    if is_text(field):
+        return clean
+    try:
+        value = msgspec.json.decode(clean)
+    except (ValueError, RecursionError):
+        return clean
+    if isinstance(value, list):
+        value = [{k: v for k, v in item.items() if v} if isinstance(item, dict) else item for item in value]
+        return [item for item in value if item != {}] or None
+    return clean
+
+
+def says(field: str, cached: str | None, value: str | int | None) -> bool:
+    """Whether a cached text means a table's value, in a form that readers can take."""
+    if cached is not None and cached == value:
+        return not (is_text(field) and re.match(_BRACKET, cached))
+    if isinstance(value, str) and not is_text(field):
+        return bool(meaning(field, cached) == meaning(field, value))
+    return bool(meaning(field, cached) == value)
+
+
+def users_of(hashes: Mapping[str, Mapping[str, str]]) -> pl.DataFrame:
+    """Cached profiles as `USER` rows, as far as a hash can tell."""
+    rows = []
+    for user, fields in hashes.items():
+        row: dict[str, Any] = {}
+        other = {}
+        for field, text in sorted(fields.items()):
+            value = meaning(field, text)
+            if field in CACHED and CACHED[field].dtype != pl.String:
+                row[field] = value if isinstance(value, int) else None
+            elif field in CACHED:
+                row[field] = json_text(value) if isinstance(value, list) else None if CACHED[field].is_json else value
+            elif field.startswith(FRAMEWORK_PREFIX) and isinstance(value, list):
+                other[field.removeprefix(FRAMEWORK_PREFIX)] = value
+        name = " ".join(filter(None, (row.get("firstname"), row.get("lastname")))) or None
+        rows.append(row | {"userid": user, "username": name, "framework_other": json_text(other)})
+    users = pl.DataFrame(rows, USER)
+    return users.with_columns(tokens(users["userid"]))

@@ -1,0 +1,56 @@
+"""Finds the users whom a change to an organisation or a location has left stale."""
+
+from collections.abc import Collection
+
+import polars as pl
+
+from cache_platform.users.rules import LEVELS
+from cache_platform.users.store import UserStore
+from cache_platform.users.tables import UserTables
+
+MOST_USERS = 100_000  # beyond this a rebuild is quicker than reading them one by one
+_WITNESSES = 3
+_SCHOOL = ["schoolname", "schooludisecode"]
+_NAMES = ["orgname", *LEVELS, *_SCHOOL]
+# Each column that refers to such an id, and the cached values that it may have supplied.
+_ROLES = {
+    "rootorgid": [pl.col("orgname"), pl.when(pl.col("organisationids").is_null()).then(pl.col(_SCHOOL))],
+    "organisationids": [pl.col(_SCHOOL)],
+    "locationids": [pl.col(*LEVELS), pl.when(pl.col("organisationids").is_null()).then(pl.col(_SCHOOL))],
+}
+
+
+def stale_users(store: UserStore, changed: Collection[str]) -> list[str] | None:
+    """The users to read again, or None if they are so many that a rebuild should do it.
+
+    Most such events change nothing that we cache. So a few users of each id, for each set of values that its users
+    hold, are read first, and only an id that changes one of them sends all its users.
+    """
+    tables = store.tables()
+    seen = pl.concat(_witnesses(_references(tables.users(span), changed)).collect() for span in tables.spans())
+    witnesses = _witnesses(seen.lazy()).collect()
+    held = tables.users_by_id(witnesses["userid"].unique().to_list())
+    fresh = store.source.read(held["userid"].to_list(), store.stored(tables)).users
+    differing = fresh.join(held, on=["userid", *_NAMES], how="anti", nulls_equal=True)
+    return _users_of(tables, set(witnesses.join(differing, on="userid", how="semi")["id"]))
+
+
+def _references(users: pl.LazyFrame, ids: Collection[str]) -> pl.LazyFrame:
+    def of(role: str, values: list[pl.Expr]) -> pl.LazyFrame:
+        rows = users.select("userid", id=role, values=pl.struct(values).hash())
+        return (rows if role == "rootorgid" else rows.explode("id")).filter(pl.col("id").is_in(list(ids)))
+
+    return pl.concat(of(*role) for role in _ROLES.items())
+
+
+def _witnesses(references: pl.LazyFrame) -> pl.LazyFrame:
+    return references.filter(pl.int_range(pl.len()).over("id", "values") < _WITNESSES)
+
+
+def _users_of(tables: UserTables, ids: set[str]) -> list[str] | None:
+    users: list[str] = []
+    for span in tables.spans() if ids else ():
+        users += _references(tables.users(span), ids).select(pl.col("userid").unique()).collect().to_series()
+        if len(users) > MOST_USERS:
+            return None
+    return users

@@ -1,0 +1,29 @@
+"""What both sources of users offer."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+import polars as pl
+
+# Gives the `USER` rows that we hold for these ids. The API source fills its gaps from them.
+Stored = Callable[[Sequence[str]], pl.DataFrame]
+
+
+class Reading(NamedTuple):
+    """What a source said of some ids."""
+
+    users: pl.DataFrame
+    absent: Sequence[str] = ()  # no such user
+    hidden: Sequence[str] = ()  # the API will not say whether they are blocked, merged or deleted
+    failed: Mapping[str, str] = {}  # the API is up, yet fails on these, each with its reason
+
+
+class Source(Protocol):
+    absence_removes: bool  # whether `absent` is proof enough to remove a user with no operator's say
+    batch_size: int
+
+    def read(self, ids: Sequence[str], stored: Stored, deleted: Collection[str] = ()) -> Reading:
+        """These users as they are now. `deleted` are those whom an event calls deleted."""
+
+    def forget(self) -> None:
+        """Drop the locations and organisations remembered from earlier reads."""

@@ -1,0 +1,185 @@
+"""The user cache and its tables as one thing: moving in, filling the cache, and reading some users afresh."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import polars as pl
+
+from cache_platform.errors import SupersededError
+from cache_platform.parallel import ahead
+from cache_platform.progress import counting, total
+from cache_platform.stores.connections import Connections
+from cache_platform.stores.delta import PIECE_ROWS
+from cache_platform.stores.ledger import Fence, Lease
+from cache_platform.stores.redis import chunks, is_wrong_type
+from cache_platform.stores.ring import Span, tokens
+from cache_platform.streams.journal import Journal
+from cache_platform.users import hashes
+from cache_platform.users.api_source import ApiSource
+from cache_platform.users.cache import BelowFloorError, UserCache
+from cache_platform.users.cassandra_source import CassandraSource
+from cache_platform.users.fields import APP_FIELDS, APP_VALUE, UPDATE, conformed
+from cache_platform.users.source import Reading, Source, Stored
+from cache_platform.users.tables import UserTables, stamped
+
+INHERITED_ETS = -1  # older than any event
+
+
+class Fresh(NamedTuple):
+    """A reading of the source, with its ticket."""
+
+    ticket: int
+    reading: Reading
+    again: Callable[[], "Fresh"]
+
+
+class Refreshed(NamedTuple):
+    """Rows that the cache has, and that the logs have yet to get."""
+
+    updates: pl.DataFrame
+    forgotten: pl.DataFrame
+    reading: Reading
+
+
+class UserStore:
+    name = "users"
+
+    def __init__(self, connections: Connections) -> None:
+        self.connections = connections
+        self.cache = UserCache(connections.redis("user"))
+        self.ledger = self.cache.ledger
+
+    @cached_property
+    def source(self) -> Source:
+        kind = ApiSource if self.connections.settings.user_source == "api" else CassandraSource
+        return kind(self.connections)
+
+    def tables(self) -> UserTables:
+        return UserTables(self.connections.root)
+
+    def needs_restore(self) -> bool:
+        """Whether Redis has lost data, or a published table never reached it."""
+        tables = self.tables()
+        lost = self.ledger.lost_data(tables.highest_ticket, Journal(self.connections.root, "users").batch("user"))
+        return lost or self.ledger.number("filled") < tables.ticket
+
+    def prepare(self) -> UserTables:
+        """Before any write: make Redis's counters agree with the tables, and move in if we have not yet."""
+        tables = self.tables()
+        self.ledger.catch_up(tables.highest_ticket, Journal(self.connections.root, "users").batch("user"))
+        self.cache.raise_floor(tables.ticket)
+        if not tables.app.mark("moved_in"):
+            with Lease(self.cache.redis, "move_in").awaited():
+                if not (app := self.tables().app).mark("moved_in"):
+                    app.commit([app.stage(values) for values in self._inherited()], marks={"moved_in": 1})
+            return self.tables()
+        return tables
+
+    def make_ready(self) -> None:
+        """Before writing single users: `prepare`, and restore the cache if Redis has lost data."""
+        self.prepare()
+        if self.ledger.restore_is_due():
+            self.restore()
+
+    def restore(self) -> int:
+        """Write the table as of now to the cache, each row under its own ticket. Returns the number of users."""
+
+        def write(span: Span) -> int:
+            updates = tables.updates(span).collect()
+            try:
+                self.cache.write(updates)
+            except BelowFloorError:
+                later = "The cache is from a later rebuild than this user table. Run `cache-platform rebuild`."
+                raise SupersededError(later) from None
+            self.cache.write_app_values(tables.app_values(span).collect())
+            return len(updates) - int(updates["gone"].sum())
+
+        with self.ledger.filling():
+            tables = self.prepare()
+            with self.ledger.whole_after(tables.ticket):
+                return total("users cached", ahead(write, tables.spans(), threads=3), tables.base.rows)
+
+    def uncached(self) -> tuple[int, list[str]]:
+        """How many users of the table have no hash, and a few of them."""
+
+        def absent(ids: Sequence[str]) -> list[str]:
+            keys = self.cache.redis.absent([hashes.KEY_PREFIX + user for user in ids])
+            return [key.removeprefix(hashes.KEY_PREFIX) for key in keys]
+
+        tables, count, examples = self.tables(), 0, list[str]()
+        ids = (tables.users(span).select("userid").collect()["userid"].to_list() for span in tables.spans())
+        for missing in ahead(absent, ids, threads=2):
+            count, examples = count + len(missing), (examples + missing)[:10]
+        return count, examples
+
+    def stored(self, tables: UserTables) -> Stored:
+        """What we hold of some users: the table's row, else what Sunbird's jobs left in the cache."""
+
+        def lookup(ids: Sequence[str]) -> pl.DataFrame:
+            rows = tables.users_by_id(ids)
+            return pl.concat([rows, self.cache.users(list(set(ids).difference(rows["userid"].to_list())))])
+
+        return lookup
+
+    def read(self, ids: Sequence[str], stored: Stored, deleted: Collection[str] = ()) -> Fresh:
+        ticket = self.ledger.take_ticket()  # before the read, so that a later ticket means a later read
+        return Fresh(ticket, self.source.read(ids, stored, deleted), lambda: self.read(ids, stored, deleted))
+
+    def write(
+        self, fresh: Fresh, removable: Callable[[Reading], Sequence[str]], fence: Fence | None = None
+    ) -> Refreshed:
+        """Write what was read to the cache. `removable` picks the absent users to remove."""
+        found = conformed(fresh.reading.users.with_columns(ticket=fresh.ticket, gone=False), UPDATE)
+        updates = pl.concat([found, stamped(removable(fresh.reading), fresh.ticket, UPDATE)])
+        try:
+            removed = self.cache.write(updates, fence)
+        except BelowFloorError:
+            return self.write(fresh.again(), removable, fence)
+        return Refreshed(updates, stamped(removed, fresh.ticket, APP_VALUE), fresh.reading)
+
+    def refresh(self, ids: Sequence[str], most_removals: float = 0, fence: Fence | None = None) -> Counter[str]:
+        """Read these users again, into the cache and the log. Those whom the source lacks go, up to a number."""
+        tables, counts = self.tables(), Counter[str]()
+
+        def removable(reading: Reading) -> Sequence[str]:
+            cached = len(self.cache.profiles(reading.absent))
+            allowed = most_removals > 0 and counts["removed"] + cached <= most_removals
+            counts["removed" if allowed else "not_removed"] += cached
+            return reading.absent if allowed else ()
+
+        with counting("users read", len(ids)) as advance:
+            for batch in chunks(ids, self.source.batch_size):
+                done = self.write(self.read(batch, self.stored(tables)), removable, fence)
+                tables.log.append(done.updates)
+                tables.app.append(done.forgotten)
+                users, absent, hidden, failed = done.reading
+                counts.update(written=len(users), not_found=len(absent), hidden=len(hidden), failed=len(failed))
+                advance(len(batch))
+        return counts
+
+    def _inherited(self) -> Iterator[pl.DataFrame]:
+        """What exists only in the cache that Sunbird's jobs kept: login types, and guests' sign-in types."""
+        ticket, rows = self.ledger.take_ticket(), list[tuple[str, str, str]]()
+
+        def frame() -> pl.DataFrame:
+            values = pl.DataFrame(rows, dict.fromkeys(("userid", "field", "value"), pl.String), orient="row")
+            values = values.with_columns(tokens(values["userid"]), ets=INHERITED_ETS, ticket=ticket).sort("token")
+            self.cache.write_app_values(values.filter(field="usersignintype"))  # so that a profile's write keeps them
+            rows.clear()
+            return values
+
+        with counting("cached users taken in") as advance:
+            for ids in self.cache.ids():
+                asks = [("HMGET", hashes.KEY_PREFIX + user, *APP_FIELDS, "rootorgid") for user in ids]
+                for user, reply in zip(ids, self.cache.redis.many(asks), strict=True):
+                    login, signin, root = (None,) * 3 if is_wrong_type(reply) else reply
+                    for field, text in zip(APP_FIELDS, (login, None if root else signin), strict=True):
+                        if text and (value := hashes.meaning(field, text.decode(errors="replace"))):
+                            rows.append((user, field, value))
+                advance(len(ids))
+                if len(rows) >= 10 * PIECE_ROWS:
+                    yield frame()
+        if rows:
+            yield frame()

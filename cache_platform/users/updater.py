@@ -1,0 +1,134 @@
+"""The user updater: AUDIT events make it read users again, through the rebuild's own transform."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+import polars as pl
+
+from cache_platform.errors import PlatformError
+from cache_platform.settings import variable
+from cache_platform.stores.connections import Connections
+from cache_platform.stores.delta import Table
+from cache_platform.stores.kafka import Message
+from cache_platform.stores.ledger import STATE, Fence
+from cache_platform.stores.redis import OURS
+from cache_platform.stores.ring import tokens
+from cache_platform.streams.dead_letters import DeadLetter
+from cache_platform.streams.updater import Fences, Outcome, Updater
+from cache_platform.users import guard, renames
+from cache_platform.users.events import Asks, asks_of
+from cache_platform.users.fields import APP_VALUE, UPDATE
+from cache_platform.users.source import Reading
+from cache_platform.users.store import Fresh, UserStore
+
+RENAMED = f"{OURS}renamed"  # organisations and locations whose users have yet to be looked at
+Work = tuple[Asks, Fresh | None]
+
+
+class UserUpdater(Updater[Work]):
+    name = "users"
+    caches = ("user",)
+    after_a_gap = "Run `cache-platform rebuild` to make up for them."
+
+    def __init__(self, connections: Connections, confirmed: bool = False) -> None:
+        super().__init__(connections, confirmed)
+        self._store = UserStore(connections)
+        self._updates: list[pl.DataFrame] = []
+        self._app_values: list[pl.DataFrame] = []
+        self._settle_at = 0.0
+        self._floor = 0
+
+    def topic_address(self) -> tuple[str, str]:
+        return "kafka_servers", f"{self.settings.need('env')}.telemetry.audit"
+
+    def upstream_group(self) -> str:
+        return self.settings.upstream_user_group or f"{self.settings.need('env')}-user-cache-updater-group"
+
+    def batch_size(self) -> int:
+        return self._store.source.batch_size
+
+    def begin(self) -> None:
+        self._store.make_ready()
+        self._tables = self._store.tables()
+
+    def prepare(self, messages: Sequence[Message]) -> Work:
+        asks = asks_of(messages, self.settings.profile_producers)
+        if not (asks.to_read or asks.renamed):
+            return asks, None
+        # A rebuild may have seen a rename whose event was dropped, and a remembered name must not undo that.
+        floor = self.ledger.number("floor")
+        if asks.renamed or floor != self._floor:
+            self._store.source.forget()
+        self._floor = floor
+        return asks, self._store.read(list(asks.to_read), self._store.cache.users, asks.deleted)
+
+    def write(self, work: Work, fences: Fences) -> Outcome:
+        (asks, fresh), fence = work, fences.get("user")
+        outcome, removed = Outcome(asks.counts, asks.dead), set[str]()
+        if fresh:
+            done = self._store.write(fresh, lambda reading: self._removable(reading, removed), fence)
+            self._updates.append(done.updates)
+            self._app_values.append(done.forgotten)
+            users, absent, hidden, failed = done.reading
+            outcome.counts.update(users_read=len(users), users_removed=len(removed), users_hidden=len(hidden))
+            outcome.counts.update(users_not_found=len(absent) - len(removed))
+            blamed = {id(m): (m, why) for user, why in failed.items() for m in asks.to_read[user]}
+            outcome.dead += [DeadLetter.of(m, f"the API fails on this user: {why}") for m, why in blamed.values()]
+            outcome.counts["applied"] -= len(blamed)
+        self._write_app_values([(*key, *said) for key, said in asks.app_values.items() if key[0] not in removed], fence)
+        if asks.renamed:
+            self._store.cache.redis.call("SADD", RENAMED, *asks.renamed)
+        return outcome
+
+    def flush(self) -> None:
+        self._tables.log.append(pl.concat([pl.DataFrame(schema=UPDATE), *self._updates]))
+        self._tables.app.append(pl.concat([pl.DataFrame(schema=APP_VALUE), *self._app_values]))
+        self._updates, self._app_values = [], []
+
+    def settle(self, fences: Fences, last: bool) -> Counter[str]:
+        redis, counts = self._store.cache.redis, Counter[str]()
+        while (last or time.monotonic() > self._settle_at) and (ids := redis.call("SRANDMEMBER", RENAMED, 5000)):
+            began = time.monotonic()
+            if (stale := renames.stale_users(self._store, [raw.decode() for raw in ids])) is None:
+                fences["user"].note(rebuild_wanted=self.ledger.take_ticket())
+                counts["rebuilds_wanted"] += 1
+            else:
+                counts["users_renamed"] += self._store.refresh(stale, fence=fences["user"])["written"]
+            redis.call("SREM", RENAMED, *ids)
+            # It reads the whole table, so it gets a tenth of the time at most, however large that is.
+            self._settle_at = began + 10 * (time.monotonic() - began)
+        return counts
+
+    def has_work_left(self) -> bool:
+        return bool(self._store.cache.redis.call("EXISTS", RENAMED))
+
+    def last_full_read(self) -> int:
+        return self._store.tables().ticket
+
+    def logs(self) -> list[Table]:
+        tables = self._store.tables()
+        return [tables.log, tables.app]
+
+    def _removable(self, reading: Reading, removed: set[str]) -> Sequence[str]:
+        """The absent users, once it is clear that they do not mean a wrong keyspace or an emptied table."""
+        if not self._store.source.absence_removes:
+            return ()
+        removed.update(self._store.cache.profiles(reading.absent))
+        before = self.ledger.number("removals")
+        excess = 0 if self.confirmed else max(before + len(removed) - int(len(reading.users) * guard.LOSING_SHARE), 0)
+        if excess > guard.LOSING_USERS and removed:
+            raise PlatformError(
+                f"Halted: over {guard.LOSING_USERS} cached users are missing from Cassandra. Check"
+                f" {variable('cassandra_keyspace')}, or remove them with `cache-platform sync users --confirm`."
+            )
+        if excess != before:
+            self._store.cache.redis.call("HSET", STATE, "removals", excess)
+        return reading.absent
+
+    def _write_app_values(self, rows: list[tuple[str, str, int, str]], fence: Fence | None) -> None:
+        if rows:
+            values = pl.DataFrame(rows, {c: APP_VALUE[c] for c in ("userid", "field", "ets", "value")}, orient="row")
+            values = values.with_columns(tokens(values["userid"]), ticket=pl.lit(self.ledger.take_ticket(), pl.Int64))
+            self._store.cache.write_app_values(values, fence)
+            self._app_values.append(values.select(APP_VALUE.names()))
