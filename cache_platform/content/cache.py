@@ -1,0 +1,90 @@
+"""The content or the dial code cache in Redis. Entries are merged in Python, so each write is a compare-and-set."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from cache_platform.errors import SupersededError
+from cache_platform.stores.ledger import STATE, VERIFY, Fence, Ledger, fence_arguments
+from cache_platform.stores.redis import OURS, Command, Redis, checked, pack
+
+STAMPS = f"{OURS}stamps"  # key -> its `Stamps`
+KEYS_PER_WRITE = 1000
+BYTES_PER_WRITE = 4 * 2**20  # Redis serves nobody else while it copies them
+
+
+class Stored(NamedTuple):
+    """An entry as Redis holds it. No document means no key; no stamps, that we have never written it."""
+
+    key: str
+    document: bytes | None
+    stamps: bytes | None
+
+
+# Given an entry and the ticket of this write, returns what to store instead, or None to leave it.
+Edit = Callable[[Stored, int], Stored | None]
+
+
+class EntryCache:
+    def __init__(self, redis: Redis) -> None:
+        self.redis, self.ledger = redis, Ledger(redis)
+        self._ticket_seen, self._keys_per_write = 0, 100
+
+    def keys(self) -> Iterator[list[str]]:
+        for keys in self.redis.keys("*"):
+            yield [key for key in keys if not key.startswith(OURS)]
+
+    def read(self, keys: Sequence[str]) -> Iterator[list[Stored]]:
+        """These entries, a chunk at a time."""
+        done = 0
+        while chunk := keys[done : done + self._keys_per_write]:
+            with self.redis.connection() as connection:
+                replies = checked(connection.send(pack(_reads(chunk)), 2))
+            done += len(chunk)
+            yield self._stored(chunk, *replies)
+
+    def edit(self, keys: Sequence[str], edit: Edit, fence: Fence | None = None) -> Iterator[list[tuple[Stored, int]]]:
+        """Edit these entries a chunk at a time, and yield what each chunk wrote, with its ticket."""
+        done = 0
+        while chunk := keys[done : done + self._keys_per_write]:
+            if (written := self._try_edit(chunk, edit, fence)) is not None:
+                done += len(chunk)
+                yield written
+
+    def _try_edit(self, keys: Sequence[str], edit: Edit, fence: Fence | None) -> list[tuple[Stored, int]] | None:
+        """None if another writer got in between, since every write moves the ticket."""
+        look = [("WATCH", STATE), ("EVAL", VERIFY, 0, *fence_arguments(fence)), ("HGET", STATE, "ticket")]
+        with self.redis.connection() as connection:
+            *_, issued, documents, stamps = checked(connection.send(pack([*look, *_reads(keys)]), 5))
+            if (ticket := int(issued or 0) + 1) <= self._ticket_seen:
+                raise SupersededError(f"The Redis at {self.redis.setting} lost its data, so this run stopped.")
+            self._ticket_seen = ticket - 1
+            pairs = [(old, new) for old in self._stored(keys, documents, stamps) if (new := edit(old, ticket))]
+            changed = [new for old, new in pairs if new.document != old.document or new.document is None]
+            writes: list[Command] = [
+                ("MSET", *chain.from_iterable([(key, text) for key, text, _ in changed if text is not None])),
+                ("DEL", *[key for key, text, _ in changed if text is None]),
+                ("HSET", STAMPS, *chain.from_iterable([(key, at) for _, (key, _, at) in pairs if at is not None])),
+                ("HDEL", STAMPS, *[key for _, (key, _, at) in pairs if at is None]),
+                ("HINCRBY", STATE, "ticket", 1),
+                ("HINCRBY", STATE, "batch", int(fence is not None)),
+            ]
+            writes = [write for write in writes if write[1:] not in ((), (STAMPS,))]
+            results = checked(connection.send(pack([("MULTI",), *writes, ("EXEC",)]), len(writes) + 2))[-1]
+            if results is None:
+                return None
+            checked(results)
+        self._ticket_seen = ticket
+        if fence:
+            fence.batch += 1
+        return [(new, ticket) for _, new in pairs]
+
+    def _stored(self, keys: Sequence[str], documents: list[bytes | None], stamps: list[bytes | None]) -> list[Stored]:
+        # Entries run from a few bytes to tens of kB, so size the next chunk by this one.
+        size = sum(map(len, filter(None, documents))) // len(keys) + 1
+        self._keys_per_write = min(max(BYTES_PER_WRITE // size, 10), KEYS_PER_WRITE)
+        return list(map(Stored, keys, documents, stamps))
+
+
+def _reads(keys: Sequence[str]) -> list[Command]:
+    return [("MGET", *keys), ("HMGET", STAMPS, *keys)]

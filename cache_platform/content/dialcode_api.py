@@ -1,0 +1,78 @@
+"""Fetches the dial codes that content names and the cache lacks. It works on a thread, so content never waits."""
+
+import time
+from collections import Counter
+from collections.abc import Collection
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from cache_platform.content.entry import INHERITED, parsed
+from cache_platform.content.events import Change
+from cache_platform.content.properties import Properties, in_readers_spelling, typed
+from cache_platform.content.store import EntryStore
+from cache_platform.stores.http import Api, CallFailedError, path_segment
+from cache_platform.stores.ledger import Fence
+from cache_platform.stores.redis import OURS
+
+WANTED = f"{OURS}wanted"  # codes yet to be fetched; in Redis, so that they outlive the run
+CODES_AT_ONCE = 2000
+RETRY_SECONDS = 30
+Answers = dict[str, Properties | CallFailedError | None]  # by code; None if there is no such code
+
+
+class DialcodeLookup:
+    def __init__(self, store: EntryStore) -> None:
+        self._store, self._redis, settings = store, store.cache.redis, store.connections.settings
+        login = {"Authorization": f"Bearer {settings.need('dialcode_api_token')}"}
+        self._api = store.connections.owning(Api(settings, "dialcode_api_url", _interpret, login))
+        self._thread = ThreadPoolExecutor(1)
+        self._asked: Future[Answers] | None = None
+        self._retry_at = 0.0
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def want(self, codes: Collection[str]) -> None:
+        if lacking := self._redis.absent(list(codes)):
+            self._redis.call("SADD", WANTED, *lacking)
+
+    def has_work_left(self) -> bool:
+        return bool(self._redis.call("EXISTS", WANTED))
+
+    def settle(self, fence: Fence, wait: bool) -> Counter[str]:
+        """Store the answers that have come, and ask for more."""
+        counts = Counter[str]()
+        while not self._asked or wait or self._asked.done():
+            if self._asked:
+                counts.update(self._store_answers(self._asked.result(), fence))
+                self._asked = None
+            if time.monotonic() < self._retry_at or not (
+                codes := self._redis.call("SRANDMEMBER", WANTED, CODES_AT_ONCE)
+            ):
+                break
+            self._asked = self._thread.submit(self.ask, [code.decode() for code in codes])
+        return counts
+
+    def ask(self, codes: list[str]) -> Answers:
+        paths = {path_segment(code): code for code in codes}
+        return {paths[path]: answer for path, answer in self._api.get(list(paths), attempts=1, timeout=5).items()}
+
+    def _store_answers(self, answers: Answers, fence: Fence) -> Counter[str]:
+        found = {code: answer for code, answer in answers.items() if isinstance(answer, dict)}
+        done = [code for code, answer in answers.items() if not isinstance(answer, CallFailedError)]
+        self._store.merge({code: [Change(answer, INHERITED, code, None)] for code, answer in found.items()}, fence)
+        self._store.flush()
+        if done:
+            self._redis.call("SREM", WANTED, *done)
+        if len(done) < len(answers):
+            self._retry_at = time.monotonic() + RETRY_SECONDS
+        counts = {"fetched": len(found), "unknown": len(done) - len(found), "to_try_again": len(answers) - len(done)}
+        return Counter({f"dialcodes/{name}": count for name, count in counts.items()})
+
+
+def _interpret(status: int, body: bytes) -> Properties | None:
+    if status == 404:
+        return None
+    result = (parsed(body) or {}).get("result")
+    if status == 200 and isinstance(result, dict) and isinstance(dialcode := result.get("dialcode"), dict):
+        return typed(in_readers_spelling(dialcode), with_dates=False)
+    raise CallFailedError(f"HTTP {status}")

@@ -1,0 +1,69 @@
+"""The content updater: learning graph events merge into the content and dial code caches."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+
+from cache_platform.content.dialcode_api import DialcodeLookup
+from cache_platform.content.events import Asks, asks_of
+from cache_platform.content.store import EntryStore
+from cache_platform.stores.connections import Connections
+from cache_platform.stores.delta import Table
+from cache_platform.stores.kafka import Message
+from cache_platform.streams.updater import Fences, Outcome, Updater
+
+
+class ContentUpdater(Updater[Asks]):
+    name = "content"
+    caches = ("content", "dialcode")
+    after_a_gap = (
+        "Load a fresh export with `cache-platform load` to bring in the entries and properties that they added."
+    )
+
+    def __init__(self, connections: Connections, confirmed: bool = False) -> None:
+        super().__init__(connections, confirmed)
+        self._content, self._dialcodes = self._stores = [EntryStore(connections, cache) for cache in self.caches]
+
+    @cached_property
+    def _lookup(self) -> DialcodeLookup | None:
+        return self.connections.owning(DialcodeLookup(self._dialcodes)) if self.settings.dialcode_api_url else None
+
+    def topic_address(self) -> tuple[str, str]:
+        servers = "graph_kafka_servers" if self.settings.graph_kafka_servers else "kafka_servers"
+        return servers, f"{self.settings.need('env')}.learning.graph.events"
+
+    def upstream_group(self) -> str:
+        return self.settings.upstream_content_group or f"{self.settings.need('env')}-content-cache-updater-group"
+
+    def batch_size(self) -> int:
+        return 5000
+
+    def begin(self) -> None:
+        for store in self._stores:
+            store.make_ready()
+
+    def prepare(self, messages: Sequence[Message]) -> Asks:
+        return asks_of(messages)
+
+    def write(self, work: Asks, fences: Fences) -> Outcome:
+        self._content.merge(work.content, fences.get("content"))
+        self._dialcodes.merge(work.dialcodes, fences.get("dialcode"))
+        if self._lookup:
+            self._lookup.want(work.named_codes)
+        return Outcome(work.counts, work.dead)
+
+    def flush(self) -> None:
+        for store in self._stores:
+            store.flush()
+
+    def settle(self, fences: Fences, last: bool) -> Counter[str]:
+        return self._lookup.settle(fences["dialcode"], wait=last) if self._lookup else Counter()
+
+    def has_work_left(self) -> bool:
+        return bool(self._lookup and self._lookup.has_work_left())
+
+    def last_full_read(self) -> int:
+        return self._content.tables().log.mark("loaded")
+
+    def logs(self) -> list[Table]:
+        return [store.tables().log for store in self._stores]
