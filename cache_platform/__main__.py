@@ -1,0 +1,3 @@
+from cache_platform.cli.main import main
+
+main()

@@ -1,0 +1,33 @@
+"""The `cache-platform` command."""
+
+import signal
+import sys
+
+import typer
+
+from cache_platform.cli import caches, diagnosis, reports, sandbox, streams
+from cache_platform.errors import PlatformError
+
+app = typer.Typer(
+    help="Sunbird's user, content and dial code caches, and its reports. Settings are CACHE_PLATFORM_ variables.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    *(sandbox.demo, diagnosis.doctor, caches.rebuild, caches.restore, streams.sync, caches.load),
+    *(caches.check, diagnosis.explain, reports.report, caches.upkeep),
+):
+    app.command()(command)
+app.add_typer(streams.dead_letters, name="dead-letters")
+app.add_typer(sandbox.app, name="sandbox")
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that leases are given up and servers stopped
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    try:
+        app()
+    except PlatformError as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,96 @@
+"""Two sensors that tell the outside world how things stand: a Prometheus file, and a webhook."""
+
+import json
+import time
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import dagster as dg
+import requests
+
+from cache_platform.defs.jobs import JOB_NAMES
+from cache_platform.defs.resources import Connected
+from cache_platform.errors import OutageError
+from cache_platform.operations.metrics import write_metrics
+from cache_platform.settings import variable
+
+
+def _latest_results(instance: dg.DagsterInstance, checks: Sequence[dg.AssetCheckKey]) -> Iterator[tuple[int, Any]]:
+    """Each check's last evaluation, with its record's id. A run that is only planned, or was skipped, has none."""
+    for check in checks:
+        for record in instance.event_log_storage.get_asset_check_execution_history(check, limit=10):
+            if isinstance(record.evaluation, dg.AssetCheckEvaluation):
+                yield record.id, record.evaluation
+                break
+
+
+def monitoring_sensors(
+    checks: Sequence[dg.AssetCheckKey], default_status: dg.DefaultSensorStatus
+) -> list[dg.SensorDefinition]:
+    @dg.sensor(
+        minimum_interval_seconds=60, default_status=default_status, description="Writes the Prometheus text file."
+    )
+    def metrics_file(context: dg.SensorEvaluationContext, connections: Connected) -> dg.SkipReason:
+        results = {
+            (e.asset_key.to_user_string(), e.check_name): e for _, e in _latest_results(context.instance, checks)
+        }
+        successes: dict[tuple[str, ...], float] = {
+            (job,): run.end_time or 0
+            for job in JOB_NAMES
+            for run in context.instance.get_run_records(
+                dg.RunsFilter(job_name=job, statuses=[dg.DagsterRunStatus.SUCCESS]), limit=1
+            )
+        }
+        samples: dict[str, dict[Any, float]] = {
+            "check_passed": {labels: result.passed for labels, result in results.items()},
+            "completeness_ratio": {
+                labels: r.metadata["completeness"].value
+                for labels, r in results.items()
+                if "completeness" in r.metadata
+            },
+            "last_success_timestamp_seconds": successes,
+        }
+        return dg.SkipReason(f"Wrote {write_metrics(connections, samples)}.")
+
+    @dg.sensor(
+        minimum_interval_seconds=30,
+        default_status=default_status,
+        description="Calls the webhook on a failed run or check.",
+    )
+    def alerts(context: dg.SensorEvaluationContext, connections: Connected) -> dg.SkipReason:
+        if not connections.settings.webhook_url:
+            return dg.SkipReason(f"{variable('webhook_url')} is not set.")
+        now, told = time.time(), json.loads(context.cursor or "{}")
+        since = datetime.fromtimestamp(told.get("at", now - 3600), UTC)
+        failed = context.instance.get_run_records(
+            dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE], updated_after=since), limit=100
+        )
+        runs = [r.dagster_run for r in failed if r.dagster_run.job_name in (*JOB_NAMES, "__ASSET_JOB")]
+        lines = [
+            f"Run {run.run_id[:8]} of {run.job_name} failed." for run in runs if run.run_id not in told.get("runs", [])
+        ]
+        failing = {number: result for number, result in _latest_results(context.instance, checks) if not result.passed}
+        lines += [
+            f"{result.asset_key.to_user_string()} failed {result.check_name}. {result.description or ''}".strip()
+            for number, result in failing.items()
+            if number not in told.get("checks", [])
+        ]
+        if lines:
+            _post(connections.settings.need("webhook_url"), lines)
+        # The cursor moves only after the call, so an alert is late rather than lost. The minute allows for clocks.
+        context.update_cursor(
+            json.dumps({"at": now - 60, "runs": [run.run_id for run in runs], "checks": list(failing)})
+        )
+        return dg.SkipReason(f"Sent {len(lines)} alert(s)." if lines else "Nothing has failed.")
+
+    return [metrics_file, alerts]
+
+
+def _post(url: str, lines: list[str]) -> None:
+    try:
+        requests.post(url, json={"text": "\n".join(["cache-platform:", *lines])}, timeout=10).raise_for_status()
+        return
+    except requests.RequestException as error:
+        cause = type(error).__name__  # its text has the URL, which is a secret
+    raise OutageError(f"The webhook did not take the alert ({cause}). Check {variable('webhook_url')}.")

@@ -1,0 +1,1 @@
+"""Work that spans the three caches: upkeep, diagnosis and metrics. No Dagster."""

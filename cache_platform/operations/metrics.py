@@ -1,0 +1,52 @@
+"""Lag, completeness, dead letters and last successes, as one Prometheus text file."""
+
+import time
+from collections.abc import Mapping
+
+from prometheus_client import CollectorRegistry, Gauge, write_to_textfile
+
+from cache_platform.errors import PlatformError
+from cache_platform.operations.caches import UPDATERS
+from cache_platform.stores.connections import Connections
+from cache_platform.stores.delta import make_folder, storage_errors
+from cache_platform.streams.status import overdue, status
+
+METRICS = {
+    "stream_reachable": ("Whether the topic and the checkpoint could be read.", ["stream"]),
+    "lag_events": ("Events in the topic that are not yet taken in.", ["stream"]),
+    "overdue_events": ("Those that have waited over five minutes.", ["stream"]),
+    "dead_letters": ("Dead letters kept.", ["stream"]),
+    "completeness_ratio": ("Share of entries that were right at the last check.", ["cache", "check"]),
+    "check_passed": ("Whether the asset check passed when it last ran.", ["asset", "check"]),
+    "last_success_timestamp_seconds": ("When the job last succeeded.", ["task"]),
+    "metrics_timestamp_seconds": ("When this file was written.", []),
+}
+Samples = Mapping[str, Mapping[tuple[str, ...], float]]  # by metric, then by label values
+
+
+def write_metrics(connections: Connections, from_dagster: Samples) -> str:
+    registry = CollectorRegistry()
+    gauges = {
+        name: Gauge(f"cache_platform_{name}", *described, registry=registry) for name, described in METRICS.items()
+    }
+    for name, samples in from_dagster.items():
+        for labels, value in samples.items():
+            gauges[name].labels(*labels).set(value)
+    for stream, kind in UPDATERS.items():
+        updater = kind(connections)
+        if updater.is_configured():
+            gauges["dead_letters"].labels(stream).set(len(updater.dead_letters.listing()))
+            try:
+                now = status(updater)
+                gauges["lag_events"].labels(stream).set(now.lag)
+                gauges["overdue_events"].labels(stream).set(overdue(updater, now))
+                gauges["stream_reachable"].labels(stream).set(1)
+            except PlatformError:
+                gauges["stream_reachable"].labels(stream).set(0)
+    gauges["metrics_timestamp_seconds"].set(time.time())
+    if connections.root.protocol:
+        connections.settings.need("metrics_file")  # Prometheus reads no object store
+    path = str(connections.settings.metrics_file or make_folder(connections.root) / "metrics.prom")
+    with storage_errors():
+        write_to_textfile(path, registry)
+    return path

@@ -1,0 +1,54 @@
+"""The daily work that keeps the data directory flat, and erases deleted users from it."""
+
+from collections import Counter
+from datetime import datetime, timedelta
+
+from cache_platform import drift
+from cache_platform.content.tables import EntryTables
+from cache_platform.operations.caches import UPDATERS
+from cache_platform.reports import files as reports
+from cache_platform.reports.columns import COLUMNS
+from cache_platform.reports.inputs import input_table
+from cache_platform.stores.connections import Connections
+from cache_platform.stores.delta import Table, remove_older
+from cache_platform.streams.dead_letters import DeadLetters
+from cache_platform.streams.journal import Journal
+from cache_platform.users.erasure import erase_and_prune
+from cache_platform.users.store import UserStore
+from cache_platform.users.tables import UserTables
+
+HISTORY = timedelta(days=30)  # of journals, lists of drift, and Dagster's runs
+
+
+def upkeep(connections: Connections, now: datetime) -> Counter[str]:
+    """Run daily, this leaves no trace of a deleted user's name or contacts after `ERASURE_DAYS`.
+
+    A name can wait a day for this to rewrite its file, and a day more if a rebuild is running just then. The replaced
+    file then waits out `keep_hours`, and up to a day for the run that deletes it. Hence the three days held back.
+    """
+    root, days = connections.root, connections.settings.erasure_days
+    expiry = now - timedelta(days=days - 1)
+    # What needs no server comes first, so that an outage does not hold it up.
+    counts = Counter(
+        reports_expired=remove_older((root / reports.FOLDER).rglob("*"), expiry.timestamp()),
+        drift_lists_expired=remove_older((root / drift.FOLDER).glob("*"), (now - HISTORY).timestamp()),
+    )
+    for stream in UPDATERS:
+        counts["dead_letter_files_expired"] += DeadLetters(root, stream).expire(expiry)
+    for table in all_tables(connections):
+        counts["files_vacuumed"] += table.vacuum(now - timedelta(days=days - 3))
+    counts["users_erased"] = erase_and_prune(UserStore(connections))
+    for stream in UPDATERS:
+        Journal(root, stream).prune(now - HISTORY)
+    return counts
+
+
+def all_tables(connections: Connections) -> list[Table]:
+    root = connections.root
+    users, entries = UserTables(root), [EntryTables(root, cache) for cache in ("content", "dialcode")]
+    return [
+        *(users.base, users.log, users.app, users.locations, users.organisations),
+        *(table for tables in entries for table in (tables.base, tables.log)),
+        *(Journal(root, stream).table for stream in UPDATERS),
+        *(input_table(root, kind) for kind in COLUMNS),
+    ]

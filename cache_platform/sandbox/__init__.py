@@ -1,0 +1,1 @@
+"""Local servers, sample data and stand-ins for Sunbird's two HTTP APIs. Nothing in production imports this."""

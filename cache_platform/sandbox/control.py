@@ -1,0 +1,145 @@
+"""Starts and stops the sandbox's servers, and says how to reach them."""
+
+import json
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+from filelock import FileLock
+from platformdirs import user_state_path
+
+from cache_platform.errors import PlatformError
+from cache_platform.sandbox.servers import HOST, LAUNCHERS, PORT_NAMES
+from cache_platform.settings import Settings, variable
+
+ENV = "sandbox"
+ENCRYPTION_KEY = "sandbox-key"
+CUSTODIAN_ORG = "0126000000000000000"
+DIALCODE_TOKEN = "sandbox-token"
+START_SECONDS = 180
+
+
+class Sandbox:
+    """One set of servers, with its ports, process ids and data in one folder."""
+
+    def __init__(self, home: Path | None = None) -> None:
+        chosen = home or os.environ.get(variable("sandbox_dir")) or user_state_path("cache-platform") / "sandbox"
+        self.home = Path(chosen).expanduser().resolve()
+
+    @property
+    def ports(self) -> dict[str, int]:
+        return dict(self._read()["ports"])
+
+    def up(self, names: Iterable[str] = tuple(LAUNCHERS)) -> list[str]:
+        """Start whichever servers are not running, wait until all answer, and return the ones started."""
+        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with FileLock(self.home / "lock"):
+            state = self._read()
+            ports = state["ports"]
+            if not any(map(self.process, LAUNCHERS)) and (not ports or any(map(answers, ports.values()))):
+                ports = state["ports"] = dict(zip(PORT_NAMES, free_ports(len(PORT_NAMES)), strict=True))
+            started = [name for name in names if not self.process(name)]
+            for name in started:
+                state["processes"][name] = self._launch(name, ports)
+                (self.home / "state.json").write_text(json.dumps(state))
+            for name in names:
+                self._wait_for(name)
+        return started
+
+    def down(self, names: Iterable[str] = tuple(LAUNCHERS)) -> list[str]:
+        """Stop the servers that this sandbox started, and return their names."""
+        running = {name: process for name in names if (process := self.process(name))}
+        for process in running.values():
+            process.terminate()
+        deadline = time.monotonic() + 30
+        while any(map(self.process, running)) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        for survivor in filter(None, map(self.process, running)):
+            survivor.kill()
+        return list(running)
+
+    def stopped(self) -> list[str]:
+        return [name for name in LAUNCHERS if not self.process(name)]
+
+    def process(self, name: str) -> psutil.Process | None:
+        """A server's live process. Its start time tells it from a stranger that was given the same id later."""
+        with suppress(KeyError, psutil.Error):
+            pid, created = self._read()["processes"][name]
+            process = psutil.Process(pid)
+            if abs(process.create_time() - created) < 2 and process.status() != psutil.STATUS_ZOMBIE:
+                return process
+        return None
+
+    def environment(self) -> dict[str, str]:
+        """The variables that point every command at this sandbox, and at nothing else."""
+        if self.stopped():
+            raise PlatformError("The sandbox is not running. Start it with `cache-platform sandbox up`.")
+        address = {name: f"{HOST}:{port}" for name, port in self.ports.items()}
+        # Each override is spelt out, so that none is left over from a real deployment's `.env`.
+        values = {
+            "env": ENV,
+            "data_dir": str(self.home / "data"),
+            "cassandra_hosts": address["cassandra"],
+            "cassandra_keyspace": "sunbird",
+            "courses_keyspace": "sunbird_courses",
+            "redis_url": f"redis://{address['redis']}",
+            "user_redis_url": f"redis://{address['redis']}/12",
+            "content_redis_url": f"redis://{address['redis']}/5",
+            "dialcode_redis_url": f"redis://{address['redis']}/6",
+            "kafka_servers": address["kafka"],
+            "graph_kafka_servers": address["kafka"],
+            "user_api_url": f"http://{address['api']}",
+            "custodian_org_id": CUSTODIAN_ORG,
+            "dialcode_api_url": f"http://{address['api']}/dialcode/v3/read/",
+            "dialcode_api_token": DIALCODE_TOKEN,
+            "encryption_key": ENCRYPTION_KEY,
+        }
+        return {variable(name): value for name, value in values.items()}
+
+    def settings(self, **changes: Any) -> Settings:
+        """Settings that read nothing from the environment, so that whoever holds them can only reach the sandbox."""
+        values = {name.removeprefix(variable("")).lower(): value for name, value in self.environment().items()}
+        return isolated_settings(**values | changes)
+
+    def _read(self) -> dict[str, Any]:
+        file = self.home / "state.json"
+        return json.loads(file.read_text()) if file.exists() else {"ports": {}, "processes": {}}
+
+    def _launch(self, name: str, ports: dict[str, int]) -> tuple[int, float]:
+        folder = self.home / name
+        folder.mkdir(exist_ok=True)
+        command = LAUNCHERS[name](folder, ports)
+        with (folder / "server.log").open("w") as log:
+            process = psutil.Popen(
+                command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+            )
+        return process.pid, process.create_time()
+
+    def _wait_for(self, name: str) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while not answers(self.ports[name]):
+            if not self.process(name) or time.monotonic() > deadline:
+                raise PlatformError(f"The sandbox's {name} did not start. See {self.home / name / 'server.log'}.")
+            time.sleep(0.1)
+
+
+def isolated_settings(**values: Any) -> Settings:
+    """These values and the defaults, whatever the environment says."""
+    defaults = {name: field.get_default(call_default_factory=True) for name, field in Settings.model_fields.items()}
+    return Settings(_env_file=None, **defaults | values)
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as held:
+        return [held.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
+
+
+def answers(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0

@@ -1,0 +1,100 @@
+"""The whole product on sample data, until Ctrl-C."""
+
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
+
+from cache_platform.errors import PlatformError
+from cache_platform.sandbox.control import Sandbox, answers, free_ports
+from cache_platform.sandbox.sample_courses import COURSE_ORG, batch_id
+from cache_platform.sandbox.seed import seed
+from cache_platform.sandbox.servers import HOST
+from cache_platform.sandbox.traffic import send_traffic
+from cache_platform.settings import PREFIX, variable
+
+USERS = 2000
+PASSWORD = "demo"
+UI_SECONDS = 120
+
+
+def run_demo(port: int | None) -> None:
+    sandbox = Sandbox()
+    if port and answers(port):
+        raise PlatformError(f"Port {port} is taken.")
+    with ExitStack() as running, suppress(KeyboardInterrupt):
+        print("Starting Cassandra, Kafka and Redis.")
+        running.callback(sandbox.down, sandbox.stopped())
+        sandbox.up()
+        if not (sandbox.home / "seeded").exists():
+            print(f"Seeding {USERS:,} users.")
+            seed(sandbox, USERS, USERS)
+        home = _enter(sandbox)
+        _first_runs()
+        port = port or (free_ports(1)[0] if answers(3000) else 3000)
+        ui = _start_ui(home, port)
+        running.callback(_stop, ui)
+        stop = threading.Event()
+        traffic = threading.Thread(target=send_traffic, args=(sandbox, USERS, stop))
+        traffic.start()
+        running.callback(traffic.join)
+        running.callback(stop.set)
+        _wait_for(ui, port, home)
+        print(f"\nThe userinfo zip's password is `{PASSWORD}`. To run commands against this demo, in another terminal:")
+        print(f'  eval "$(cache-platform sandbox env)"; export DAGSTER_HOME={home}')
+        print(f"\nThe Dagster UI is at http://{HOST}:{port}  (Ctrl-C stops everything)")
+        ui.wait()
+        raise PlatformError(f"Dagster stopped. See {home / 'dagster.log'}.")
+
+
+def _enter(sandbox: Sandbox) -> Path:
+    """From here on this process and its children know the sandbox, and no real deployment's settings or `.env`."""
+    home = sandbox.home / "dagster"
+    home.mkdir(exist_ok=True)
+    shutil.copy(Path(__file__).with_name("dagster.yaml"), home)
+    for name in [name for name in os.environ if name.upper().startswith(PREFIX)]:
+        del os.environ[name]
+    os.environ.update(sandbox.environment() | {"DAGSTER_HOME": str(home), variable("report_password"): PASSWORD})
+    os.chdir(home)
+    return home
+
+
+def _first_runs() -> None:
+    from cache_platform.cli import caches, reports, streams
+
+    caches.rebuild(confirm=True)
+    streams.sync()
+    for kind in reports.Kind:
+        reports.report(kind, [batch_id(0)], org=COURSE_ORG)
+
+
+def _start_ui(home: Path, port: int) -> psutil.Popen:
+    command = [sys.executable, "-m", "dagster", "dev", "-h", HOST, "-p", str(port), "-m", f"{__package__}.definitions"]
+    with (home / "dagster.log").open("w") as log:
+        return psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+
+
+def _wait_for(ui: psutil.Popen, port: int, home: Path) -> None:
+    deadline = time.monotonic() + UI_SECONDS
+    while not answers(port):
+        if ui.poll() is not None or time.monotonic() > deadline:
+            raise PlatformError(f"Dagster did not start. See {home / 'dagster.log'}.")
+        time.sleep(0.2)
+
+
+def _stop(ui: psutil.Popen) -> None:
+    print("\nStopping.")
+    with suppress(psutil.NoSuchProcess):
+        family = [ui, *ui.children(recursive=True)]
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                process.terminate()
+        for survivor in psutil.wait_procs(family, timeout=8)[1]:
+            with suppress(psutil.NoSuchProcess):
+                survivor.kill()
