@@ -9,6 +9,8 @@ from queue import Queue
 from threading import Event
 from typing import Any, TypeVar
 
+import polars as pl
+
 In = TypeVar("In")
 Out = TypeVar("Out")
 _DONE: Any = object()
@@ -61,11 +63,14 @@ def merged(lanes: Sequence[Iterator[Out]]) -> Generator[Out, None, None]:
 
 
 @contextmanager
-def rare_garbage_collection() -> Iterator[None]:
-    """Rows hold no cycles, yet at the default threshold Python spends a third of a scan looking for some."""
+def tuned_for_bulk() -> Iterator[None]:
+    """Three defaults that together would double the time of a scan."""
+    # glibc maps and unmaps each large buffer afresh, until it has once freed a larger one (of up to 32 MiB).
+    bytes(6 * 2**20)
     before = gc.get_threshold()
-    gc.set_threshold(500_000, 50, 100)
+    gc.set_threshold(500_000, 50, 100)  # rows hold no cycles to look for
     try:
-        yield
+        with pl.Config(engine_affinity="in-memory"):  # the work comes in pieces too small to gain by streaming
+            yield
     finally:
         gc.set_threshold(*before)

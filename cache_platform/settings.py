@@ -2,7 +2,7 @@
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 from zoneinfo import ZoneInfo
 
 from platformdirs import user_data_dir
@@ -99,10 +99,13 @@ class Settings(BaseSettings):
             url = urlsplit(self.need(name))
         except ValueError:
             raise PlatformError(f"{variable(name)} is not a URL like redis://host:6379.") from None
+        query = dict(parse_qsl(url.query))
+        named = query.pop("db", url.path.strip("/"))
         # A URL that names no db must not land in db 0, where no reader looks.
-        if name != own or not url.path.strip("/"):
-            url = url._replace(path=f"/{REDIS_DBS[cache]}")
-        return url.geturl(), variable(name)
+        db = named if name == own and named else str(REDIS_DBS[cache])
+        if not db.isdecimal():
+            raise PlatformError(f"{variable(name)} is not a URL like redis://host:6379/{REDIS_DBS[cache]}.")
+        return url._replace(path=f"/{db}", query=urlencode(query)).geturl(), variable(name)
 
 
 def variable(name: str) -> str:

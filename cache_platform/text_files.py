@@ -11,6 +11,7 @@ from cache_platform.errors import PlatformError
 MAX_LINE = 4 * 2**20
 HEADER_WITHIN = 30  # lines
 _SEPARATORS = ",;\t|"
+_NO_DATA = re.compile(r"[-+]*|\(\d+ rows\)")  # an empty row, or cqlsh's rule and count
 _ID_HEADINGS = ("userid", "useruuid", "id", "identifier")
 
 csv.field_size_limit(MAX_LINE)
@@ -74,8 +75,8 @@ def _rows(
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
-            # cqlsh rules off its header, and joined exports repeat it.
-            if any(cell.strip("-+") for cell in cells) and cells != header:
+            # Joined exports repeat their header.
+            if not _NO_DATA.fullmatch("".join(cells)) and cells != header:
                 yield skipped + reader.line_num, cells
     except csv.Error as error:
         raise PlatformError(f"{path.name}, line {skipped + reader.line_num}: broken quoting ({error}).") from None

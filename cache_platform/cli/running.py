@@ -13,7 +13,7 @@ from tabulate import tabulate
 from cache_platform.definitions import defs
 from cache_platform.errors import PlatformError
 from cache_platform.operations.caches import CACHES, configured
-from cache_platform.parallel import rare_garbage_collection
+from cache_platform.parallel import tuned_for_bulk
 from cache_platform.settings import Settings, load_settings
 from cache_platform.stores.connections import Connections
 
@@ -59,7 +59,7 @@ def run(job: str, ops: Mapping[str, Any] | None = None, settings: Settings | Non
         definition = definition.get_subset(asset_selection=options.pop("assets", set()), asset_check_selection=checks)
     config = {"ops": ops or {}, "loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
     run_id, error = str(uuid.uuid4()), None
-    with _instance() as instance, Connections(settings or load_settings()) as connections, rare_garbage_collection():
+    with _instance() as instance, Connections(settings or load_settings()) as connections, tuned_for_bulk():
         try:
             definition.execute_in_process(
                 config, instance, run_id=run_id, resources={"connections": connections}, **options
@@ -82,8 +82,9 @@ def cache_checks(cache: str | None, name: str) -> set[dg.AssetCheckKey]:
 
 def print_table(table: Any, most: int = 20) -> None:
     """A table from a run's metadata."""
-    if rows := [record.data for record in table.records]:
-        print(tabulate(rows[:most], headers="keys", disable_numparse=True))
+    headings = [column.name for column in table.schema.columns]
+    if rows := [[record.data[name] for name in headings] for record in table.records]:
+        print(tabulate(rows[:most], headings, disable_numparse=True))
         if len(rows) > most:
             print(f"... and {len(rows) - most:,} more")
 

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from cache_platform.frames import from_rows
 from cache_platform.reports.columns import QUESTION, TIME
 from cache_platform.sunbird_time import parsed_date
 
@@ -102,7 +103,7 @@ _encode = msgspec.json.Encoder().encode
 def responses(attempts: pl.DataFrame) -> pl.DataFrame:
     """A row for each attempt and question, and one for an attempt with no questions."""
     schema = {"row": pl.UInt32} | {name: dtype for name, (dtype, _) in QUESTION.items()}
-    questions = pl.DataFrame(list(_question_rows(attempts["question"].to_list())), schema, orient="row")
+    questions = from_rows(list(_question_rows(attempts["question"].to_list())), schema)
     keys = attempts.select(*LEARNER, "content_id", "attempt_id", attempted_on=pl.col("last_attempted_on").cast(TIME))
     return keys.with_row_index("row").join(questions, on="row", how="left").drop("row")
 

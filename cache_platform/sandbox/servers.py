@@ -41,6 +41,7 @@ def cassandra(folder: Path, ports: Ports) -> list[str]:
         "native_transport_port": ports["cassandra"],
         "start_native_transport": True,
         "auto_snapshot": False,
+        "disk_access_mode": "mmap",  # as in Sunbird's Cassandra 3.11
         "batch_size_warn_threshold": "1024KiB",
         "batch_size_fail_threshold": "8192KiB",
         "unlogged_batch_across_partitions_warn_threshold": 1000,

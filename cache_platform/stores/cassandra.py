@@ -22,10 +22,11 @@ from cassandra.auth import PlainTextAuthProvider
 from cassandra.cluster import EXEC_PROFILE_DEFAULT, Cluster, DefaultConnection, ExecutionProfile, NoHostAvailable
 from cassandra.connection import ConnectionException
 from cassandra.policies import DCAwareRoundRobinPolicy, TokenAwarePolicy
-from cassandra.query import tuple_factory
+from cassandra.query import BoundStatement, tuple_factory
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from cache_platform.errors import OutageError, PlatformError
+from cache_platform.frames import conformed, from_rows
 from cache_platform.parallel import merged
 from cache_platform.settings import Settings, variable
 from cache_platform.stores.ring import RING, Span, token
@@ -51,6 +52,10 @@ class NoSuchTableError(PlatformError):
 
 class _Connection(DefaultConnection):  # type: ignore[misc]
     in_buffer_size = 2**20  # the default takes the GIL for every 4 kB of a page
+
+
+class _Routed(BoundStatement):  # type: ignore[misc]
+    routing_key: bytes | None = None  # the driver finds none in an IN list, and lets none be set
 
 
 class Cassandra:
@@ -139,7 +144,7 @@ class TableReader:
         keys = sorted({key for key in keys if 0 < len(key.encode()) <= MAX_KEY_BYTES}, key=token)
         statements = []
         for start in range(0, len(keys), KEYS_PER_QUERY):
-            statement = self._by_keys.bind([keys[start : start + KEYS_PER_QUERY]])
+            statement = _Routed(self._by_keys).bind([keys[start : start + KEYS_PER_QUERY]])
             statement.routing_key, statement.fetch_size = keys[start].encode(), PAGE_ROWS
             if quorum:
                 statement.consistency_level = ConsistencyLevel.LOCAL_QUORUM
@@ -152,18 +157,17 @@ class TableReader:
         rows: list[tuple[Any, ...]] = []
         for future in [self._session.execute_async(statement) for statement in statements]:
             result = future.result()
-            rows.extend(result if result.has_more_pages else result.current_rows)
+            first_page = result.current_rows
+            rows.extend(result if result.has_more_pages else first_page)
+            first_page.clear()
         return rows
 
     def _frame(self, rows: list[tuple[Any, ...]]) -> pl.DataFrame:
         time.sleep(self._throttle.wait_for(len(rows)))
         stored = {c: pl.Int64 if c in self._times else self._wanted[c] for c in self._present}
-        frame = pl.DataFrame(rows, schema=stored, orient="row")
-        columns = {c: pl.col(c) if c in stored else pl.lit(None) for c in self._wanted}
-        columns |= {c: pl.when(pl.col(c) != "null").then(c) for c in self._json}
-        return frame.with_columns(**{c: value.cast(self._wanted[c]) for c, value in columns.items()}).select(
-            *self._wanted
-        )
+        frame = from_rows(rows, stored).with_columns(pl.when(pl.col(c) != "null").then(c) for c in self._json)
+        rows.clear()  # the driver's result is in a cycle, and would keep them until the next garbage collection
+        return conformed(frame, self._wanted)
 
 
 def _quoted(name: str) -> str:

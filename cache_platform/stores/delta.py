@@ -22,7 +22,7 @@ from cache_platform.settings import Settings, variable
 from cache_platform.stores.ring import RING, Span
 
 FORMAT = 1
-PIECE_ROWS = 25_000  # how much of a table is in memory at once, per thread
+PIECE_ROWS = 20_000  # how much of a table is in memory at once, per thread
 PIECE_BYTES = 8 * 2**20  # the same, for tables of large rows, as compressed on disk
 _FORMAT_KEY = "cachePlatform.format"
 # Statistics go into `_delta_log`, which outlives the rows, so only columns of numbers get any.
@@ -111,7 +111,7 @@ class Table:
 
     def stage(self, frame: pl.DataFrame) -> File:
         """Write a file that no reader sees until it is committed."""
-        frame = frame.select(pl.col(name).cast(dtype) for name, dtype in self.schema.items())
+        frame = frame[self.schema.names()].cast(self.schema)
         indexed = frame.select(name for name in _INDEXED if name in self.schema and len(frame))
         name, data = f"{uuid.uuid4()}.parquet", io.BytesIO()
         frame.write_parquet(data, compression="snappy", row_group_size=PIECE_ROWS // 2)

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from urllib.parse import quote
 
 import aiohttp
-from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_exponential_jitter
+from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_exponential, wait_random
 from yarl import URL
 
 from cache_platform.errors import PlatformError
@@ -61,7 +61,7 @@ class Api(Generic[Answer]):
         retrying = AsyncRetrying(
             retry=retry_if_exception_type(CallFailedError),
             stop=stop_after_attempt(attempts),
-            wait=wait_exponential_jitter(0.2, jitter=0.2),
+            wait=wait_exponential(0.2) + wait_random(0, 0.2),
             reraise=True,
         )
 

@@ -11,13 +11,14 @@ import polars as pl
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_exponential
 
 from cache_platform.errors import OutageError
+from cache_platform.frames import conformed
 from cache_platform.settings import variable
 from cache_platform.stores.connections import Connections
 from cache_platform.stores.http import Api, CallFailedError, path_segment
 from cache_platform.stores.redis import chunks
 from cache_platform.stores.ring import tokens
 from cache_platform.users import rules
-from cache_platform.users.fields import COPIED, DELETED, USER, conformed
+from cache_platform.users.fields import COPIED, DELETED, USER
 from cache_platform.users.source import Reading, Stored
 
 PATIENCE_SECONDS = 30

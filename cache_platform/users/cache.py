@@ -160,7 +160,7 @@ class UserCache:
             if existing or int(floor or 0) != chunk["ticket"][0]:
                 connection.send(pack([("UNWATCH",)]), 1)
                 return False
-            writes = pack([("MULTI",)]) + hashes.hset_commands(chunk, KEY_PREFIX) + pack([("EXEC",)])
+            writes = b"".join([pack([("MULTI",)]), *hashes.hset_commands(chunk, KEY_PREFIX), pack([("EXEC",)])])
             return checked(connection.send(writes, len(chunk) + 2))[-1] is not None
 
     def _swap(self, chunk: pl.DataFrame, fence: Fence | None) -> list[str]:
@@ -171,7 +171,7 @@ class UserCache:
             ("EXEC",),
         ]
         with self.redis.connection() as connection:
-            transaction = pack([("MULTI",)]) + hashes.hset_commands(chunk, STAGE) + pack(ending)
+            transaction = b"".join([pack([("MULTI",)]), *hashes.hset_commands(chunk, STAGE), pack(ending)])
             removed = checked(checked(connection.send(transaction, len(chunk) + 4))[-1])[-2]
         if removed is None:
             raise BelowFloorError

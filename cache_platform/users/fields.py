@@ -72,9 +72,3 @@ UPDATE = pl.Schema({**USER, "gone": pl.Boolean()})
 APP_VALUE = pl.Schema(
     dict.fromkeys(("userid", "field", "value"), pl.String) | dict.fromkeys(("ets", "token", "ticket"), pl.Int64)
 )
-
-
-def conformed(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
-    """The frame with exactly these columns. Those that it lacks are null."""
-    absent = [pl.lit(None, dtype).alias(name) for name, dtype in schema.items() if name not in frame]
-    return frame.with_columns(absent).select(schema.names()).cast(schema)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -17,6 +18,7 @@ RETIRED = "externalid"  # Sunbird's jobs wrote it; we remove it
 # Sunbird's telemetry job parses any value that starts with a bracket, after trimming, and dies if it is not JSON.
 _BRACKET = r"^([\x00-\x20]*)([\[{])"
 _ESCAPED = re.compile(r"^([\x00-\x20]*)\\([\[{])")
+_USUAL_LENGTHS = 512
 _CRLF = "\r\n"
 
 
@@ -41,8 +43,9 @@ def cache_values(users: pl.DataFrame) -> pl.DataFrame:
     """Each cached field as the text that Redis holds."""
     values = users.select(pl.col(*CACHED).cast(pl.String))
     texts = values.select(name for name in CACHED if is_text(name))
-    # Hardly any value needs it, and looking is much cheaper than replacing.
-    needs = texts.select(pl.all().str.contains(_BRACKET).any()).row(0, named=True)
+    # Hardly any value needs it, and comparing first letters is far cheaper than a regular expression.
+    may_need = (pl.all() < "!") | pl.all().str.starts_with("[") | pl.all().str.starts_with("{")
+    needs = texts.select(may_need.any()).row(0, named=True)
     return values.with_columns(escaped(pl.col(name)) for name, needed in needs.items() if needed)
 
 
@@ -66,20 +69,23 @@ def hset_arguments(users: pl.DataFrame) -> pl.DataFrame:
         pairs=pl.concat_str(
             *pairs,
             other.replace_strict(other_pairs, default=None, return_dtype=pl.String),
+            pl.lit(""),
             separator=_CRLF,
             ignore_nulls=True,
-        ),
+        ).cast(pl.Binary),
         count=pl.sum_horizontal(pl.all().is_not_null())
         + other.replace_strict({t: len(fields) for t, fields in others.items()}, default=0, return_dtype=pl.UInt32),
     )
 
 
-def hset_commands(encoded: pl.DataFrame, key_prefix: str) -> bytes:
-    """One HSET for each row of `userid`, `pairs` and `count`."""
+def hset_commands(encoded: pl.DataFrame, key_prefix: str) -> list[bytes]:
+    """Two pieces for each row of `userid`, `pairs` and `count`, which together are its HSET."""
     key_length = pl.col("userid").str.len_bytes() + len(key_prefix)
-    form = f"*{{}}{_CRLF}{_bulk('HSET')}{_CRLF}${{}}{_CRLF}{key_prefix}{{}}{_CRLF}{{}}{_CRLF}"
-    commands = pl.format(form, pl.col("count") * 2 + 2, key_length, "userid", "pairs")
-    return b"".join(encoded.select(commands.cast(pl.Binary)).to_series().to_list())
+    form = f"*{{}}{_CRLF}{_bulk('HSET')}{_CRLF}${{}}{_CRLF}{key_prefix}{{}}{_CRLF}"
+    heads = encoded.select(pl.format(form, pl.col("count") * 2 + 2, key_length, "userid").cast(pl.Binary)).to_series()
+    pieces = [b""] * (2 * len(encoded))
+    pieces[::2], pieces[1::2] = heads.to_list(), encoded["pairs"].to_list()
+    return pieces
 
 
 def _bulk(text: str) -> str:
@@ -88,10 +94,15 @@ def _bulk(text: str) -> str:
 
 def _heading(values: pl.Series) -> pl.Series:
     """What goes before each value: the field's name and the value's length. Null where there is no value."""
-    lengths = values.str.len_bytes()
-    distinct = lengths.unique().drop_nulls()
-    headings = pl.Series([f"{_bulk(values.name)}{_CRLF}${length}" for length in distinct], dtype=pl.String)
-    return lengths.replace_strict(distinct, headings, default=None, return_dtype=pl.String)
+    lengths, name = values.str.len_bytes(), f"{_bulk(values.name)}{_CRLF}$"
+    if lengths.gt(_USUAL_LENGTHS - 1).any():
+        return name + lengths.cast(pl.String)
+    return _usual_headings(name).gather(lengths)
+
+
+@cache
+def _usual_headings(name: str) -> pl.Series:
+    return pl.Series([f"{name}{length}" for length in range(_USUAL_LENGTHS)])
 
 
 def meaning(field: str, text: str | None) -> Any:

@@ -5,13 +5,16 @@ move values to a neighbour. The texts repeat heavily, so this costs little.
 """
 
 from collections.abc import Callable, Iterable
-from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
 import polars as pl
 
+from cache_platform.frames import from_rows
+
 SEPARATOR = "\x1f"
+_WORTH_REMEMBERING = 2000  # users; for fewer, parsing is quicker than looking up
+_MOST_REMEMBERED = 50_000
 Values = tuple[str | None, ...]
 
 
@@ -96,20 +99,27 @@ PARSERS = {
 }
 
 
-@lru_cache(maxsize=100_000)
-def _row(column: str, text: str) -> tuple[str | None, ...]:
+def _row(column: str, text: str) -> Values:
     parse, names = PARSERS[column]
     nothing = (None,) * len(names)
     try:
-        return *(parse(text) or nothing), None
+        return text, *(parse(text) or nothing), None
     except (msgspec.DecodeError, RecursionError):
-        return *nothing, column if text.strip() else None
+        return text, *nothing, column if text.strip() else None
+
+
+_remembered: dict[str, pl.DataFrame] = {}  # by column: the texts seen lately, with their meanings
 
 
 def parsed(users: pl.DataFrame, column: str) -> pl.DataFrame:
     """For each user, the parser's values as `<column>.<name>`, and `<column>.malformed`: the column's name or null."""
-    names = [f"{column}.{name}" for name in (*PARSERS[column].names, "malformed")]
-    texts = users[column].drop_nulls().unique()
-    rows = [_row(column, text) for text in texts.to_list()]
-    meanings = pl.DataFrame(rows, dict.fromkeys(names, pl.String), orient="row").with_columns(texts)
-    return users.select(column).join(meanings, on=column, how="left", maintain_order="left").drop(column)
+    schema = dict.fromkeys([column, *(f"{column}.{name}" for name in (*PARSERS[column].names, "malformed"))], pl.String)
+    texts = users.select(column)
+    known = _remembered.get(column) if len(users) >= _WORTH_REMEMBERING else None
+    if known is None or len(known) > _MOST_REMEMBERED:
+        known = pl.DataFrame(schema=schema)
+    if new := texts.drop_nulls().join(known, on=column, how="anti").unique().to_series().to_list():
+        known = pl.concat([known, from_rows([_row(column, text) for text in new], schema)], rechunk=True)
+        if len(users) >= _WORTH_REMEMBERING:
+            _remembered[column] = known
+    return texts.join(known, on=column, how="left", maintain_order="left").drop(column)

@@ -11,7 +11,6 @@ from cache_platform.users.tables import UserTables
 MOST_USERS = 100_000  # beyond this a rebuild is quicker than reading them one by one
 _WITNESSES = 3
 _SCHOOL = ["schoolname", "schooludisecode"]
-_NAMES = ["orgname", *LEVELS, *_SCHOOL]
 # Each column that refers to such an id, and the cached values that it may have supplied.
 _ROLES = {
     "rootorgid": [pl.col("orgname"), pl.when(pl.col("organisationids").is_null()).then(pl.col(_SCHOOL))],
@@ -29,10 +28,11 @@ def stale_users(store: UserStore, changed: Collection[str]) -> list[str] | None:
     tables = store.tables()
     seen = pl.concat(_witnesses(_references(tables.users(span), changed)).collect() for span in tables.spans())
     witnesses = _witnesses(seen.lazy()).collect()
-    held = tables.users_by_id(witnesses["userid"].unique().to_list())
-    fresh = store.source.read(held["userid"].to_list(), store.stored(tables)).users
-    differing = fresh.join(held, on=["userid", *_NAMES], how="anti", nulls_equal=True)
-    return _users_of(tables, set(witnesses.join(differing, on="userid", how="semi")["id"]))
+    fresh = store.source.read(witnesses["userid"].unique().to_list(), store.stored(tables)).users
+    differing = witnesses.join(fresh, on="userid", how="semi").join(
+        _references(fresh.lazy(), changed).collect(), on=witnesses.columns, how="anti"
+    )
+    return _users_of(tables, set(differing["id"]))
 
 
 def _references(users: pl.LazyFrame, ids: Collection[str]) -> pl.LazyFrame:
@@ -50,7 +50,7 @@ def _witnesses(references: pl.LazyFrame) -> pl.LazyFrame:
 def _users_of(tables: UserTables, ids: set[str]) -> list[str] | None:
     users: list[str] = []
     for span in tables.spans() if ids else ():
-        users += _references(tables.users(span), ids).select(pl.col("userid").unique()).collect().to_series()
+        users += _references(tables.users(span), ids).collect()["userid"].unique().to_list()
         if len(users) > MOST_USERS:
             return None
     return users

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import polars as pl
 import polars.selectors as cs
 
+from cache_platform.frames import conformed
 from cache_platform.stores.ring import tokens
 from cache_platform.sunbird_time import parsed_date
-from cache_platform.users.fields import COPIED, DELETED, KEPT_WHEN_DELETED, SELF_SIGNED_IN, USER, VALIDATED, conformed
+from cache_platform.users.fields import COPIED, DELETED, KEPT_WHEN_DELETED, SELF_SIGNED_IN, USER, VALIDATED
 from cache_platform.users.json_columns import PARSERS, SEPARATOR, parsed
 
 LEVELS = ("state", "district", "block", "cluster")

@@ -8,19 +8,20 @@ from typing import NamedTuple
 import polars as pl
 
 from cache_platform.errors import SupersededError
+from cache_platform.frames import conformed
 from cache_platform.parallel import ahead
 from cache_platform.progress import counting, total
 from cache_platform.stores.connections import Connections
 from cache_platform.stores.delta import PIECE_ROWS
 from cache_platform.stores.ledger import Fence, Lease
 from cache_platform.stores.redis import chunks, is_wrong_type
-from cache_platform.stores.ring import Span, tokens
+from cache_platform.stores.ring import Span, selecting, tokens
 from cache_platform.streams.journal import Journal
 from cache_platform.users import hashes
 from cache_platform.users.api_source import ApiSource
 from cache_platform.users.cache import BelowFloorError, UserCache
 from cache_platform.users.cassandra_source import CassandraSource
-from cache_platform.users.fields import APP_FIELDS, APP_VALUE, UPDATE, conformed
+from cache_platform.users.fields import APP_FIELDS, APP_VALUE, UPDATE
 from cache_platform.users.source import Reading, Source, Stored
 from cache_platform.users.tables import UserTables, stamped
 
@@ -147,7 +148,13 @@ class UserStore:
             cached = len(self.cache.profiles(reading.absent))
             allowed = most_removals > 0 and counts["removed"] + cached <= most_removals
             counts["removed" if allowed else "not_removed"] += cached
-            return reading.absent if allowed else ()
+            if not (allowed and reading.absent):
+                return ()
+            # A guest has no source row either, and one whose hash is lost must not be forgotten for that.
+            span, wanted = selecting("userid", reading.absent)
+            in_app = tables.app_values(span).filter(wanted).collect()["userid"].to_list()
+            guests = set(in_app).difference(self.stored(tables)(in_app)["userid"].to_list())
+            return [user for user in reading.absent if user not in guests]
 
         with counting("users read", len(ids)) as advance:
             for batch in chunks(ids, self.source.batch_size):

@@ -6,10 +6,11 @@ from itertools import pairwise
 import polars as pl
 from upath import UPath
 
+from cache_platform.frames import conformed
 from cache_platform.stores.delta import Table, spans_of
 from cache_platform.stores.ring import RING, Span, selecting, tokens
 from cache_platform.users import rules
-from cache_platform.users.fields import APP_VALUE, UPDATE, USER, conformed
+from cache_platform.users.fields import APP_VALUE, UPDATE, USER
 
 
 class UserTables:

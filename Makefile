@@ -1,0 +1,37 @@
+# Each target does its own set-up. It needs Python 3.11 to 3.13, and nothing else.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+UV := $(BIN)/uv --system-certs
+
+.PHONY: demo test test-full lint bench install pins
+
+demo: install
+	$(BIN)/cache-platform demo
+
+test: install
+	$(BIN)/pytest -q
+
+test-full: install
+	$(BIN)/pytest -q -m "slow or not slow"
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python -m benchmarks $(ARGS)
+
+install: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q uv==0.14.0
+	$(UV) pip install -q --python $(BIN)/python -c constraints.txt -e ".[dev]"
+	touch $@
+
+# Moves the pinned versions to the newest that pyproject.toml allows.
+pins: install
+	$(UV) pip compile -q pyproject.toml --all-extras --universal --python-version 3.11 --upgrade --no-header --no-annotate -o constraints.txt

@@ -1,0 +1,53 @@
+"""Every test that needs a server gets the real one, from a sandbox that this run starts and stops."""
+
+import os
+import warnings
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from cache_platform.sandbox.control import Sandbox
+from cache_platform.sandbox.database import Database
+from cache_platform_tests.world import World
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def sandbox(tmp_path_factory):
+    """TEST_SANDBOX_DIR names a sandbox to use and leave running, which saves its start between runs."""
+    kept = os.environ.get("TEST_SANDBOX_DIR")
+    sandbox = Sandbox(Path(kept) if kept else tmp_path_factory.mktemp("sandbox"))
+    try:
+        with warnings.catch_warnings(action="ignore", category=ResourceWarning):
+            sandbox.up()
+        yield sandbox
+    finally:
+        if not kept:
+            sandbox.down()
+
+
+@pytest.fixture(scope="session")
+def database(sandbox):
+    with closing(Database(sandbox.ports["cassandra"])) as database:
+        yield database
+
+
+@pytest.fixture(autouse=True)
+def no_outside_settings(monkeypatch, tmp_path):
+    for name in list(os.environ):
+        if name.startswith(("CACHE_PLATFORM_", "DAGSTER_HOME")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("CACHE_PLATFORM_DATA_DIR", str(tmp_path / "data"))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def world(sandbox, database, monkeypatch, tmp_path):
+    with closing(World(sandbox, database, monkeypatch, tmp_path)) as world:
+        yield world

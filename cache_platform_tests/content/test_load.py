@@ -1,0 +1,69 @@
+import pytest
+
+from cache_platform.sandbox.sample_events import graph_event
+
+CODE = {
+    "identifier": "ab12",
+    "channel": "0123",
+    "batchcode": "b, 1",
+    "generated_on": "2020-01-02T03:04:05",
+    "dialcode_index": 7,
+}
+
+
+def test_content_loads_under_what_events_set(world):
+    world.graph(graph_event("do_1", {"name": "Event"}, ets=1), graph_event("do_3", operation="DELETE", ets=1))
+    world.run("sync", "content")
+    lines = [
+        '{"_source": {"identifier": "do_1", "name": "Loaded", "medium": "Hindi", "board": null}}',
+        "",
+        '{"identifier": "do_2", "createdOn": "2021-02-12T01:16:07.750+0530"}',
+        '{"identifier": "do_3"}',
+    ]
+    (world.folder / "export.json").write_text("\r\n".join(lines), encoding="utf-8-sig")
+    assert "Loaded 3 entries" in world.run("load", "content", "export.json")
+    assert world.entries() == {
+        "do_1": {"identifier": "do_1", "objectType": "Content", "name": "Event", "medium": ["Hindi"]},
+        "do_2": {"identifier": "do_2", "createdOn": 1613072767750},
+    }
+    world.run("check", "content")
+
+
+def test_a_bad_line_is_named_and_its_neighbours_load(world):
+    (world.folder / "export.json").write_text('{"identifier": "a"}\n{"oops\n{"name": "x"}\n{"identifier": "b"}\n')
+    error = world.fail("load", "content", "export.json")
+    assert "line 2: not JSON" in error
+    assert "line 3: no `identifier`" in error
+    assert set(world.entries()) == {"a", "b"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'identifier,channel,batchcode,status,generated_on,dialcode_index\nab12,0123,"b, 1",,2020-01-02T03:04:05,7.0\n',
+        "\ufeffDial codes\r\n\r\nIDENTIFIER; Channel ;batchCode;Generated On;dialcode_index;\r\n;;;;;\r\nab12;0123;b, 1;2020-01-02T03:04:05;7,0;\r\n",
+        "sep=\t\nidentifier\tchannel\tbatchcode\tgenerated_on\tdialcode_index\nab12\t0123\tb, 1\t2020-01-02T03:04:05\t7",
+    ],
+)
+def test_dial_codes_load_however_the_file_was_saved(world, text):
+    (world.folder / "codes.csv").write_text(text, newline="")
+    world.run("load", "dialcodes", "codes.csv")
+    assert world.entries(world.dialcode_db) == {"AB12": CODE}
+
+
+@pytest.mark.parametrize(
+    ("data", "said"),
+    [
+        (b"ab12,0123\n", "no header row"),
+        (b"identifier,channel\nab12,1.2679E+16\n", "a spreadsheet has turned the channel"),
+        (b"identifier,channel\nab12,01,extra\n", "line 2: 3 cells under 2 headings"),
+        (b'identifier,channel\nab12,"01\n', "broken quoting"),
+        ("identifier\nab12\n".encode("utf-16"), "not UTF-8"),
+        (None, "No such file"),
+    ],
+)
+def test_an_unusable_file_says_why(world, data, said):
+    if data:
+        (world.folder / "codes.csv").write_bytes(data)
+    assert said in world.fail("load", "dialcodes", "codes.csv")
+    assert world.entries(world.dialcode_db) == {}

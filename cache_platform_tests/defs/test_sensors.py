@@ -1,0 +1,157 @@
+import json
+import threading
+from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import dagster as dg
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from cache_platform.content.updater import ContentUpdater
+from cache_platform.definitions import defs
+from cache_platform.defs import jobs, sensors
+from cache_platform.defs.streams import partition_key
+from cache_platform.sandbox.sample_events import graph_event
+
+
+@pytest.fixture
+def instance(world, monkeypatch):
+    (home := world.folder / "dagster").mkdir()
+    monkeypatch.setenv("DAGSTER_HOME", str(home))
+    with dg.DagsterInstance.get() as instance:
+        yield instance
+
+
+@pytest.fixture
+def tick(world, instance):
+    cursors = {}
+
+    def tick(name):
+        resources = {"connections": world.connections()}
+        with dg.build_sensor_context(
+            instance, cursors.get(name), sensor_name=name, definitions=defs, resources=resources
+        ) as context:
+            result = defs.resolve_sensor_def(name).evaluate_tick(context)
+        cursors[name] = result.cursor
+        return result
+
+    return tick
+
+
+def sensor_run(instance, status):
+    job = defs.resolve_job_def("sync_content")
+    return instance.create_run_for_job(job, status=status, tags={"dagster/sensor_name": "content_events"}).run_id
+
+
+def test_an_idle_topic_starts_no_run_and_the_tick_says_why(world, tick):
+    world.graph()
+    first, second = tick("content_events"), tick("content_events")
+    assert (first.run_requests, first.skip_message) == ([], f"Nothing new in {world.topics.graph}.")
+    assert [(event.check_name, event.passed) for event in first.asset_events] == [
+        ("keeps_up", True),
+        ("lost_no_events", True),
+    ]
+    assert second.asset_events == []
+
+
+def test_new_events_ask_for_the_current_hour_until_a_run_holds_the_lease(world, tick):
+    world.graph(graph_event("a", {"x": 1}))
+    for _ in range(2):  # asking moves nothing
+        (request,) = tick("content_events").run_requests
+        assert request.partition_key == partition_key(datetime.now(UTC))
+    assert ContentUpdater(world.connections()).leases["content"].take()
+    assert "A run is following" in tick("content_events").skip_message
+
+
+def test_a_killed_run_is_replaced_and_a_failed_one_is_backed_off_from(world, instance, tick, monkeypatch):
+    world.graph(graph_event("a", {"x": 1}))
+    older, _ = (sensor_run(instance, dg.DagsterRunStatus.STARTED) for _ in range(2))
+    assert tick("content_events").skip_message == "A run is starting."
+    monkeypatch.setattr(sensors, "LEASING_SECONDS", 0)
+    assert tick("content_events").run_requests
+    assert instance.get_run_by_id(older).status == dg.DagsterRunStatus.FAILURE
+    for _ in range(5):
+        sensor_run(instance, dg.DagsterRunStatus.FAILURE)
+    assert "The last 5 run(s) failed" in tick("content_events").skip_message
+
+
+def test_keeps_up_fails_for_a_stalled_updater(world, tick):
+    old = int((datetime.now(UTC) - timedelta(minutes=6)).timestamp() * 1000)
+    world.topics.producer.send(world.topics.graph, b"{}", partition=0, timestamp_ms=old).get(10)
+    world.graph(graph_event("fresh", {"x": 1}))
+    stalled = tick("content_events").asset_events[0]
+    assert (stalled.passed, stalled.metadata["lag"].value, stalled.metadata["overdue"].value) == (False, 2, 1)
+    world.run("sync", "content")
+    assert tick("content_events").asset_events[0].passed
+
+
+def test_a_past_partition_consumes_nothing_and_any_can_be_materialised_again(world, instance):
+    world.graph(graph_event("a", {"x": 1}), graph_event("q", {"x": 1}, kind="DialCode"), b"bad")
+
+    def materialise(hours_ago):
+        key = partition_key(datetime.now(UTC) - timedelta(hours=hours_ago))
+        result = defs.resolve_job_def("sync_content").execute_in_process(instance=instance, partition_key=key)
+        made = [event.materialization for event in result.get_asset_materialization_events()]
+        return {
+            m.asset_key.path[0]: [m.metadata[name].value for name in ("taken", "applied", "dead_letters")] for m in made
+        }
+
+    assert materialise(3) == {"content_updates": [0, 0, 0], "dialcode_updates": [0, 0, 0]}
+    assert world.entries() == {}
+    assert materialise(0) == materialise(0) == {"content_updates": [3, 1, 1], "dialcode_updates": [3, 1, 1]}
+
+
+def test_a_flushed_cache_is_restored_with_no_operator(world, instance, tick):
+    world.user("u")
+    world.run("rebuild")
+    assert tick("cache_watch").run_requests == []
+    world.users_db.flushall()
+    (request,) = tick("cache_watch").run_requests
+    assert (request.job_name, request.asset_selection) == ("restore_caches", [dg.AssetKey("user_cache")])
+    world.run("restore", "users")
+    world.users_db.hset("cache-platform:state", "rebuild_wanted", 99)
+    assert [request.job_name for request in tick("cache_watch").run_requests] == ["rebuild_users"]
+
+
+def test_failures_reach_the_webhook_once_and_the_metrics_file(world, instance, tick):
+    posts = []
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
+            self.send_response(200)
+            self.end_headers()
+
+    world.user("u"), world.user("v")
+    world.graph(b"bad")
+    world.run("rebuild"), world.run("sync", "content")
+    world.graph(b"waiting")
+    world.users_db.delete("user:u")
+    world.fail("check", "users"), world.fail("load", "content", "nothing.json")
+    with HTTPServer(("127.0.0.1", 0), Hook) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            world.set(webhook_url=f"http://127.0.0.1:{server.server_port}")
+            tick("alerts"), tick("alerts")
+        finally:
+            server.shutdown()
+    (text,) = posts
+    assert "of load_export failed" in text
+    assert "user_cache failed has_no_drift. 1 of 2 entries differ." in text
+
+    tick("metrics_file")
+    families = text_string_to_metric_families((world.data_dir / "metrics.prom").read_text())
+    values = {
+        (s.name.removeprefix("cache_platform_"), *s.labels.values()): s.value for f in families for s in f.samples
+    }
+    assert values["lag_events", "content"] == values["dead_letters", "content"] == 1
+    assert values["completeness_ratio", "user_cache", "has_no_drift"] == 0.5
+    assert values["last_success_timestamp_seconds", "rebuild_users"] > 0
+
+
+def test_only_our_old_runs_are_pruned(instance):
+    sensor_run(instance, dg.DagsterRunStatus.SUCCESS)
+    dg.GraphDefinition("somebody_elses").to_job().execute_in_process(instance=instance)
+    assert jobs.prune_runs(instance, datetime.now(UTC) - timedelta(days=1)) == 0
+    assert jobs.prune_runs(instance, datetime.now(UTC) + timedelta(days=1)) == 1
+    assert [run.job_name for run in instance.get_runs()] == ["somebody_elses"]

@@ -1,0 +1,175 @@
+import csv
+import json
+import random
+import re
+import threading
+
+import pytest
+
+from cache_platform.operations import caches
+from cache_platform.sandbox import sample_events
+from cache_platform.sandbox.sample_events import audit_event, graph_event
+from cache_platform_tests.world import eventually
+
+
+def listed(result):
+    """The rows of the file that a check names."""
+    with open(re.search(r"The whole list: (.*)", result.out)[1], encoding="utf-8-sig") as file:  # noqa: PTH123
+        return {tuple(row) for row in list(csv.reader(file))[1:]}
+
+
+def snapshot(world):
+    files = {path: path.stat().st_mtime_ns for path in world.data_dir.rglob("*") if "checks" not in path.parts}
+    return files, world.users_db.info("persistence")["rdb_changes_since_last_save"]
+
+
+def test_random_damage_to_users_is_found_exactly_and_mended(world):
+    ids, db, rng = world.sample(190), world.users_db, random.Random(5)
+    world.audit(
+        *(audit_event(user, producer="app", cdata=[("UserRole", "teacher")]) for user in (*ids, "guest", "guest2"))
+    )
+    world.run("rebuild"), world.run("sync", "users")
+    healthy = world.all_cached()
+    damages = [
+        (lambda key: db.delete(key), ("cache", "missing", "")),
+        (lambda key: db.set(key, "text"), ("cache", "wrong_type", "")),
+        (lambda key: db.hset(key, "district", "Elsewhere"), ("cache", "stale", "district")),
+        (lambda key: db.hdel(key, "email"), ("cache", "stale", "email")),
+        (lambda key: db.hset(key, "framework_old", '["x"]'), ("cache", "stale", "framework_old")),
+        (lambda key: db.hset(key, "externalid", "x"), ("cache", "stale", "externalid")),
+        (lambda key: db.hset(key, "userlogintype", "x"), ("cache", "stale", "userlogintype")),
+    ]
+    *victims, changed, gone = rng.sample(ids, 42)
+    expected = set()
+    for user in victims:
+        damage, difference = rng.choice(damages)
+        damage(f"user:{user}")
+        expected.add((user, *difference))
+    db.delete("user:guest")
+    db.hset("user:ghost", "firstname", "Nobody")
+    world.change(changed, phone="new"), world.remove(gone)
+    expected |= {("guest", "cache", "missing", ""), ("ghost", "cache", "orphan", "")}
+    expected |= {
+        (at[0], where, *at[1:])
+        for where in ("cache", "table")
+        for at in ((changed, "stale", "phone"), (gone, "orphan", ""))
+    }
+
+    before = snapshot(world)
+    found = world.attempt("check", "users")
+    assert listed(found) == expected
+    assert "44 of 193 entries differ" in found.error
+    assert snapshot(world) == before
+    assert "0 of 191 entries differ" in world.run("check", "users", "--repair")
+    healthy[changed]["phone"] = "new"
+    del healthy[gone]
+    assert world.all_cached() == healthy
+
+
+@pytest.mark.parametrize("name", ["content", "dialcodes"])
+def test_random_damage_to_entries_is_found_exactly_and_mended(world, name):
+    make, db = (
+        (sample_events.content_created, world.content_db)
+        if name == "content"
+        else (sample_events.dialcode_created, world.dialcode_db)
+    )
+    world.graph(*map(make, range(100)))
+    world.run("sync", "content")
+    healthy, rng = world.entries(db), random.Random(name)
+    damages = [
+        (lambda key: db.delete(key), [("missing", "")]),
+        (lambda key: (db.delete(key), db.hset(key, "a", "b")), [("wrong_type", "")]),
+        (lambda key: db.set(key, "{broken"), [("wrong_type", "")]),
+        (lambda key: db.set(key, json.dumps(healthy[key] | {"status": "Odd"})), [("stale", "status")]),
+        (
+            lambda key: db.set(key, json.dumps(healthy[key] | {"medium": "Tamil"})),
+            [("stale", "medium"), ("mistyped", "medium")],
+        ),
+        (lambda key: db.set(key, json.dumps(healthy[key] | {"blank": ""}, indent=1)), []),
+    ]
+    expected = {("THEIRS", "cache", "orphan", ""), ("THEIRS", "cache", "mistyped", "subject")}
+    for key in rng.sample(sorted(healthy), 40):
+        damage, differences = rng.choice(damages)
+        damage(key)
+        expected |= {(key, "cache", *difference) for difference in differences}
+    db.set("THEIRS", '{"subject": "Maths"}')
+    assert listed(world.attempt("check", name)) == expected
+    world.run("check", name, "--repair")
+    assert "0 of 101 entries differ" in world.run("check", name)
+    assert {key: {k: v for k, v in e.items() if v != ""} for key, e in world.entries(db).items()} == healthy | {
+        "THEIRS": {"subject": ["Maths"]}
+    }
+
+
+def test_upstreams_cache_can_be_checked_with_no_tables_and_its_spellings_are_not_drift(world):
+    world.user("u", firstname="[Old", framework={"medium": ["Hindi", "Urdu"]}, profileusertype='{"type":"teacher"}')
+    world.user("unescaped", firstname="[Old")
+    theirs = {
+        "firstname": "\\[Old",
+        "lastname": "",
+        "rootorgid": "board",
+        "status": "1.0",
+        "usersignintype": "Validated",
+        "grade": "[]",
+    }
+    theirs |= {"userlogintype": "student", "theirs": "x"}
+    lists = {"medium": '["Hindi", "Urdu"]', "framework_medium": '[ "Hindi","Urdu" ]', "usertype": "teacher"}
+    lists["profileusertypes"] = '\\[{"subType":null,"type":"teacher"}]'
+    world.users_db.hset("user:u", mapping=theirs | lists | {"userid": "u"})
+    world.users_db.hset("user:unescaped", mapping=theirs | {"userid": "unescaped", "firstname": "[Old"})
+    world.users_db.hset("user:guest", "usersignintype", "Validated")
+    world.content_db.set("do_1", '{"createdOn": 1.585729524E12, "name": "null"}')
+    before = snapshot(world)[1]
+    result = world.attempt("check")
+    assert listed(result) == {("unescaped", "cache", "stale", "firstname")}
+    assert "content_cache: 0 of 1 entries differ. The table is empty, so completeness is unknown." in result.out
+    assert snapshot(world)[1] == before
+    assert [path.name for path in world.data_dir.iterdir()] == ["checks"]
+
+
+def test_repair_asks_before_removing_many(world):
+    world.user("u")
+    world.run("rebuild")
+    for n in range(101):
+        world.users_db.hset(f"user:ghost{n}", "firstname", "Nobody")
+    assert "would remove 101 users" in world.fail("check", "users", "--repair")
+    assert len(world.all_cached()) == 102
+    assert "101 removed" in world.run("check", "users", "--repair", "--confirm")
+    assert set(world.all_cached()) == {"u"}
+
+
+def test_the_sampled_check_finds_damage_too(world):
+    world.user("u")
+    world.graph(graph_event("do_1", {"a": 1}))
+    world.run("rebuild"), world.run("sync", "content")
+    world.users_db.delete("user:u"), world.content_db.set("do_1", "{}")
+    assert [
+        caches.check(caches.store_of(world.connections(), name), sampled=True).drifted for name in caches.CACHES
+    ] == [1, 1, 0]
+
+
+def test_live_traffic_raises_no_false_alarm(world):
+    ids = world.sample(300)
+    world.graph(*map(sample_events.content_created, range(100)))
+    world.run("rebuild"), world.run("sync", "content")
+    world.start("sync", "users", "--follow"), world.start("sync", "content", "--follow")
+    stop, rng = threading.Event(), random.Random(1)
+
+    def traffic():
+        while not stop.wait(0.05):
+            users = rng.sample(ids, 10)
+            world.put("user", *({"id": user, "firstname": str(rng.random())} for user in users))
+            world.audit(*map(audit_event, users))
+            world.graph(*(sample_events.content_updated(rng.randrange(120), rng.randrange(10**6)) for _ in range(10)))
+
+    sender = threading.Thread(target=traffic)
+    sender.start()
+    try:
+        eventually(lambda: world.users_db.exists("cache-platform:touched"))
+        assert [caches.check(caches.store_of(world.connections(), name)).drifted for name in ("users", "content")] == [
+            0,
+            0,
+        ]
+    finally:
+        stop.set()
+        sender.join()

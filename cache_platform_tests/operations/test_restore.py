@@ -1,0 +1,59 @@
+from kafka import TopicPartition
+
+from cache_platform.operations import caches
+from cache_platform.sandbox.sample_events import audit_event, graph_event
+
+
+def everything(world):
+    return world.all_cached(), world.entries(), world.entries(world.dialcode_db)
+
+
+def lost(world):
+    return [name for name in caches.CACHES if caches.store_of(world.connections(), name).needs_restore()]
+
+
+def live_a_little(world, name):
+    world.change("u", firstname=name)
+    world.audit(
+        audit_event("u", cdata=[("UserRole", name)]),
+        audit_event(f"guest {name}", producer="app", cdata=[("SignupType", "sso")]),
+    )
+    world.graph(graph_event("do_1", {"name": name}), graph_event("q1", {"status": name}, kind="DialCode"))
+    world.run("sync")
+
+
+def test_a_flush_is_noticed_and_everything_comes_back_with_no_source_or_topic(world):
+    world.user("u")
+    world.run("rebuild")
+    live_a_little(world, "first")
+    before = everything(world)
+    assert lost(world) == []
+    world.topics.admin.delete_records(
+        {TopicPartition(topic, 0): 2 for topic in (world.topics.audit, world.topics.graph)}
+    )
+    world.users_db.flushall()
+    assert lost(world) == ["users", "content", "dialcodes"]
+    world.set(cassandra_hosts=None)
+    world.run("restore")
+    assert everything(world) == before
+    assert lost(world) == []
+    assert "nothing new" in world.run("sync", "content")
+
+
+def test_an_old_snapshot_is_noticed_and_restored_before_more_is_consumed(world):
+    world.user("u")
+    world.run("rebuild")
+    live_a_little(world, "first")
+    for db, spare in ((world.users_db, 1), (world.content_db, 2), (world.dialcode_db, 3)):
+        for key in db.keys("*"):
+            db.copy(key, key, destination_db=spare)
+    live_a_little(world, "second")
+    before = everything(world)
+    for db, spare in ((12, 1), (5, 2), (6, 3)):
+        world.users_db.swapdb(db, spare)
+    assert world.cached("u")["firstname"] == "first"
+    world.run("sync")
+    assert everything(world) == before
+    world.audit(audit_event("u", producer="app", cdata=[("UserRole", "late")], ets=1))
+    world.run("sync", "users")
+    assert world.cached("u")["userlogintype"] == "second"

@@ -1,0 +1,93 @@
+import json
+import time
+from datetime import UTC, datetime, timedelta
+
+import polars as pl
+import pytest
+from deltalake import DeltaTable
+
+from cache_platform.operations.upkeep import upkeep
+from cache_platform.sandbox.sample_events import audit_event
+from cache_platform.stores.delta import Table
+from cache_platform.users import rebuild
+from cache_platform.users.fields import USER
+
+
+def decoded(folder):
+    """All that the files in a folder say."""
+    texts = []
+    for path in filter(lambda path: path.is_file(), folder.rglob("*")):
+        texts.append(path.read_bytes().decode(errors="replace"))
+        if path.suffix == ".parquet":
+            texts.append(str(pl.read_parquet(path).rows()))
+    return "\n".join(texts)
+
+
+@pytest.mark.parametrize("how", ["status", "row"])
+def test_a_deleted_user_leaves_every_file_within_the_stated_days(world, how):
+    world.user("u", firstname="Aaasecret", email="zzzsecret@example.org"), world.user("other", firstname="Stays")
+    world.run("rebuild"), world.run("rebuild")
+    world.audit(audit_event("u"), json.dumps({"note": "Aaasecret"}).encode())
+    world.run("sync", "users")
+    store = world.store()
+    killed = rebuild.stage(store, rebuild.plan(store)[0])  # its files are never committed
+    world.expire_leases()
+    slow = rebuild.stage(store, rebuild.plan(store)[0])
+    (world.data_dir / "reports").mkdir()
+    (world.data_dir / "reports" / "old.csv").write_text("Aaasecret")
+
+    world.change("u", status=2) if how == "status" else world.remove("u")
+    world.audit(audit_event("u"))
+    world.run("sync", "users")
+    rebuild.publish(store, slow)  # it read the user before the deletion
+    store.restore()
+    assert "firstname" not in world.cached("u")
+    assert (store.tables().base.folder / killed.files[0].name).exists()
+    assert "secret" not in decoded(world.data_dir / "user_metadata" / "_delta_log")
+
+    assert upkeep(world.connections(), datetime.now(UTC))["users_erased"] == 1
+    assert "Aaasecret" in decoded(world.data_dir)
+    time.sleep(1)
+    upkeep(world.connections(), datetime.now(UTC) + timedelta(days=6, minutes=1))
+    assert "secret" not in decoded(world.data_dir)
+    world.users_db.flushall()
+    world.run("restore", "users")
+    assert {user: fields.get("firstname") for user, fields in world.all_cached().items()} == {"other": "Stays"} | (
+        {"u": None} if how == "status" else {}
+    )
+
+
+def test_upkeep_keeps_what_is_still_needed(world):
+    world.user("u")
+    world.run("rebuild")
+    world.change("u", firstname="Newer")
+    world.audit(audit_event("u", cdata=[("UserRole", "teacher")]), b"bad")
+    world.run("sync", "users")
+    before = world.table()
+    world.run("upkeep")
+    assert world.table() == before
+    assert "1 dead letters" in world.run("dead-letters", "list")
+    assert "nothing new" in world.run("sync", "users")
+
+
+def test_a_newer_format_is_refused(world):
+    world.user("u")
+    world.run("rebuild")
+    world.users_db.hset("cache-platform:state", "format", 2)
+    assert "newer cache-platform" in world.fail("rebuild")
+    world.users_db.flushall()
+    DeltaTable(world.data_dir / "user_metadata").alter.set_table_properties(
+        {"cachePlatform.format": "2"}, raise_if_not_exists=False
+    )
+    assert "Table user_metadata was written by a newer" in world.fail("restore", "users")
+
+
+def test_a_table_from_before_a_field_was_added_still_opens(world):
+    older = Table(
+        world.connections().root, "user_metadata", {name: dtype for name, dtype in USER.items() if name != "cluster"}
+    )
+    world.user("u")
+    older.replace([world.store().source.read(["u"], None).users.with_columns(ticket=1)], ticket=1)
+    assert world.table()["u"]["cluster"] is None
+    world.run("rebuild")
+    assert "cluster" in pl.read_delta(str(older.folder)).columns

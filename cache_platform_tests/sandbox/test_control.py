@@ -1,0 +1,41 @@
+import json
+import subprocess
+import sys
+
+from cache_platform.sandbox.control import Sandbox, answers
+from cache_platform.sandbox.sample_users import SampleUsers
+
+
+def test_up_is_idempotent_and_down_stops_only_its_own(sandbox, tmp_path):
+    mine = Sandbox(tmp_path / "mine")
+    try:
+        assert mine.up(["redis"]) == ["redis"]
+        assert mine.up(["redis"]) == []
+    finally:
+        assert mine.down() == ["redis"]
+    assert not answers(mine.ports["redis"])
+    assert sandbox.stopped() == []
+
+
+def test_a_stranger_with_a_recorded_process_id_is_left_alone(tmp_path):
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as stranger:
+        (tmp_path / "state.json").write_text(json.dumps({"ports": {}, "processes": {"redis": [stranger.pid, 1.0]}}))
+        assert Sandbox(tmp_path).down() == []
+        assert stranger.poll() is None
+        stranger.communicate(b"\n")
+
+
+def test_the_sandboxs_settings_ignore_a_real_deployments(sandbox, monkeypatch):
+    monkeypatch.setenv("CACHE_PLATFORM_CASSANDRA_HOSTS", "production")
+    monkeypatch.setenv("CACHE_PLATFORM_CASSANDRA_USERNAME", "admin")
+    settings = sandbox.settings()
+    assert (settings.cassandra_hosts, settings.cassandra_username) == (
+        [f"127.0.0.1:{sandbox.ports['cassandra']}"],
+        None,
+    )
+
+
+def test_sample_data_is_repeatable_and_of_the_stated_shape():
+    sample = SampleUsers(1_000_000)
+    assert (sum(sample.places.values()), sample.schools) == (15_630, 50_000)
+    assert sample.user(7) == SampleUsers(1_000_000).user(7)

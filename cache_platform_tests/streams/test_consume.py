@@ -1,0 +1,149 @@
+import json
+import signal
+
+import pytest
+from kafka import KafkaProducer, TopicPartition
+
+from cache_platform.content.updater import ContentUpdater
+from cache_platform.sandbox.sample_events import audit_event, graph_event
+from cache_platform.streams.status import status
+from cache_platform_tests.world import eventually
+
+
+def nodes(*names):
+    return [graph_event(name, {"name": name}) for name in names]
+
+
+def test_bad_messages_are_kept_with_reasons_and_their_neighbours_apply(world):
+    bad = {
+        "not JSON": b"{oops",
+        "not UTF-8": b'{"ignored": "\xff"}',
+        "empty": None,
+        "wrong shape: Expected `object`, got `array`": b"[1]",
+        "wrong shape: Expected `str | null`, got `int` - at `$.nodeUniqueId`": b'{"nodeUniqueId": 5}',
+        "nested over 100 deep": b'{"a":' * 101 + b"1" + b"}" * 101,
+        "over 4 MiB": b'"' + b"x" * 2**22 + b'"',
+    }
+    world.graph(*nodes("before"), *bad.values(), graph_event("after", {"text": "[{" * 200}))
+    assert "9 events taken, 2 applied, 7 dead letters" in world.run("sync", "content")
+    assert set(world.entries()) == {"before", "after"}
+    listed = [f"{world.topics.graph}  partition 0  offset {n}  {reason}" for n, reason in enumerate(bad, 1)]
+    assert world.run("dead-letters", "list").splitlines() == [*listed, "7 dead letters."]
+    assert "content: 7 replayed, 7 still dead" in world.run("dead-letters", "replay")
+    ((_, letters),) = ContentUpdater(world.connections()).dead_letters.by_file()
+    assert [letter.value for letter in letters] == list(bad.values())
+
+
+def test_a_flood_halts_one_updater_and_not_the_other(world):
+    world.audit(*nodes("wrong topic") * 1100)
+    world.graph(*nodes("a"))
+    assert "is flooded with bad messages" in world.fail("sync")
+    assert set(world.entries()) == {"a"}
+    assert "1,100 dead letters" in world.run("sync", "users", "--confirm")
+
+
+def test_an_outage_leaves_the_checkpoint_where_it_was(world):
+    world.user("u")
+    world.audit(audit_event("u"))
+    world.users_db.config_set("maxmemory", 1)
+    try:
+        assert "USER_REDIS_URL refused a command" in world.fail("sync", "users")
+    finally:
+        world.users_db.config_set("maxmemory", 0)
+    assert "1 applied" in world.run("sync", "users")
+
+
+def test_it_starts_where_upstream_stopped_and_commits_to_its_own_group(world):
+    world.graph(*nodes("theirs", "ours"))
+    world.graph(*nodes("other partition"), partition=1)
+    first, theirs = TopicPartition(world.topics.graph, 0), f"{world.env}-content-cache-updater-group"
+    ContentUpdater(world.connections()).topic.commit(theirs, {0: 1})
+    world.run("sync", "content")
+    assert set(world.entries()) == {"ours", "other partition"}
+    groups = world.topics.admin.list_group_offsets([theirs, ours := f"{world.env}-cache-platform-content"])
+    assert (groups[theirs][first].offset, groups[ours][first].offset) == (1, 2)
+
+
+def test_a_new_data_directory_goes_on_from_the_checkpoint_in_redis(world):
+    world.graph(*nodes("a"))
+    world.run("sync", "content")
+    world.set(data_dir=world.folder / "new")
+    world.graph(*nodes("b"))
+    assert "1 events taken" in world.run("sync", "content")
+    assert "0 of 2 entries differ" in world.run("check", "content")
+
+
+@pytest.mark.parametrize("codec", ["gzip", "snappy", "lz4", "zstd"])
+def test_every_codec_is_read(world, codec):
+    producer = KafkaProducer(**world.topics.options, compression_type=codec)
+    producer.send(world.topics.graph, json.dumps(graph_event("a", {"text": "x" * 5000})).encode()).get(10)
+    producer.close()
+    world.run("sync", "content")
+    assert set(world.entries()) == {"a"}
+
+
+def test_aborted_transactions_are_not_applied_and_their_markers_do_not_hang(world):
+    producer = KafkaProducer(**world.topics.options, transactional_id=world.env)
+    producer.init_transactions()
+    for name, end in (("committed", producer.commit_transaction), ("aborted", producer.abort_transaction)):
+        producer.begin_transaction()
+        producer.send(world.topics.graph, json.dumps(nodes(name)[0]).encode(), partition=0).get(10)
+        end()
+    producer.close()
+    updater = ContentUpdater(world.connections())
+    eventually(lambda: updater.topic.bounds().end[0] == 4)
+    world.run("sync", "content")
+    assert set(world.entries()) == {"committed"}
+    assert status(updater).lag == 0
+
+
+def test_added_partitions_and_a_recreated_topic_are_read_from_their_start(world):
+    world.graph(*nodes("a", "b"))
+    world.run("sync", "content")
+    world.topics.recreate()
+    world.topics.admin.create_partitions({world.topics.graph: 3})
+    eventually(lambda: len(ContentUpdater(world.connections()).topic.bounds().end) == 3)
+    world.graph(*nodes("c", "d", "e"))  # longer than the old topic, so only its id tells
+    world.graph(*nodes("f"), partition=2)
+    world.run("sync", "content")
+    assert set(world.entries()) == set("abcdef")
+
+
+def test_expired_offsets_fail_a_check_that_says_what_to_do(world):
+    world.user("u")
+    world.audit(audit_event("u"))
+    world.run("sync", "users")
+    world.audit(*[audit_event("u")] * 4)
+    world.topics.admin.delete_records({TopicPartition(world.topics.audit, 0): 4})
+    result = world.attempt("sync", "users")
+    assert "1 applied" in result.out
+    assert f"3 events of {world.topics.audit} expired unread. Run `cache-platform rebuild`" in result.error
+    assert "expired unread" in world.attempt("doctor").out
+    world.run("rebuild")
+    assert "expired unread" not in world.attempt("doctor").out
+
+
+def test_a_missing_topic_or_broker_names_the_setting(world):
+    world.graph()
+    world.set(env="elsewhere")
+    assert "There is no topic elsewhere.learning.graph.events" in world.fail("sync", "content")
+    world.set(graph_kafka_servers="127.0.0.1:1")
+    assert "GRAPH_KAFKA_SERVERS" in world.fail("sync", "content")
+
+
+def test_a_run_that_wakes_from_a_pause_writes_nothing(world):
+    world.graph(*nodes("a"))
+    paused = world.start("sync", "content", "--follow")
+    assert "1 applied" in paused.stdout.readline()
+    world.graph(*nodes("b"))
+    eventually(lambda: "b" in world.entries())
+    assert "left to another run" in world.run("sync", "content")  # it waits for the follower's checkpoint
+    paused.send_signal(signal.SIGSTOP)
+    world.expire_leases()
+    world.graph(*nodes("c"))
+    lease = ContentUpdater(world.connections()).leases["content"]
+    assert lease.take()
+    with lease.kept():
+        paused.send_signal(signal.SIGCONT)
+        assert "Another run took over" in paused.stdout.readline()
+        assert "c" not in world.entries()

@@ -1,0 +1,47 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from cache_platform.errors import PlatformError
+from cache_platform.sandbox.control import isolated_settings
+from cache_platform.settings import Settings, load_settings
+
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+def test_the_settings_page_lists_every_setting_and_no_other():
+    listed = re.findall(
+        r"`([A-Z_]+)`", " ".join(re.findall(r"^\| (`.*?) \|", (DOCS / "settings.md").read_text(), re.MULTILINE))
+    )
+    assert sorted(listed) == sorted([name.upper() for name in Settings.model_fields] + ["SANDBOX_DIR"])
+
+
+@pytest.mark.parametrize(
+    ("given", "url"),
+    [
+        ({"redis_url": "redis://h:1/0"}, "redis://h:1/12"),
+        ({"redis_url": "redis://h:1?db=3&x=y"}, "redis://h:1/12?x=y"),
+        ({"redis_url": "redis://h", "user_redis_url": "redis://other/3"}, "redis://other/3"),
+        ({"user_redis_url": "redis://other/"}, "redis://other/12"),
+        ({"user_redis_url": "redis://other?db=3"}, "redis://other/3"),
+    ],
+)
+def test_the_db_number_is_always_in_the_url(given, url):
+    assert isolated_settings(**given).redis_address("user")[0] == url
+
+
+def test_an_env_file_is_read_as_people_save_it(tmp_path):
+    text = "\ufeff# ours\r\nexport CACHE_PLATFORM_CASSANDRA_HOSTS = 'a:1, b:2'\r\ncache_platform_user_source=API\r\nOTHER=1\r\nCACHE_PLATFORM_ENV=\r\n"
+    (tmp_path / ".env").write_text(text, newline="")
+    settings = load_settings()
+    assert (settings.cassandra_hosts, settings.user_source, settings.env) == (["a:1", "b:2"], "api", None)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("TIME_ZONE", "Mars/Olympus"), ("ERASURE_DAYS", "1"), ("TLS_CA_FILE", "none.pem")]
+)
+def test_a_bad_value_names_its_setting(monkeypatch, name, value):
+    monkeypatch.setenv(f"CACHE_PLATFORM_{name}", value)
+    with pytest.raises(PlatformError, match=name):
+        load_settings()

@@ -1,0 +1,135 @@
+import pytest
+
+from cache_platform.sandbox.sample_events import audit_event
+from cache_platform.users import renames
+
+
+def from_app(user, ets=None, **cdata):
+    return audit_event(user, producer="sunbird.app", cdata=cdata.items(), ets=ets)
+
+
+def test_an_event_reads_the_user_again_once_and_resolves_a_new_school(world):
+    world.user("u", lastname="Rao")
+    world.run("rebuild")
+    world.put("organisation", {"id": "new", "orgname": "New School", "organisationtype": 2})
+    world.put("user_organisation", {"userid": "u", "organisationid": "new"})
+    world.change("u", lastname=None)
+    world.audit(*[audit_event("u", state="UPDATED", kind="user")] * 50)
+    assert "50 events taken, 50 applied, 1 users read" in world.run("sync", "users")
+    assert world.cached("u")["schoolname"] == world.table()["u"]["schoolname"] == "New School"
+    assert "lastname" not in world.cached("u")
+    assert "nothing new" in world.run("sync", "users")
+
+
+def test_what_is_not_ours_is_counted_by_reason(world):
+    world.user("u")
+    world.audit(
+        audit_event("u", kind="Content"),
+        audit_event("u", state="Assign"),
+        audit_event("u", producer="portal"),
+        audit_event("") | {"context": {"cdata": [{}, None, {"type": "UserRole"}]}},
+        audit_event("u") | {"eid": "LOG"},
+    )
+    out = world.run("sync", "users")
+    assert all(
+        f"1 skipped: {why}" in out
+        for why in ("other object", "other state", "other producer", "no object id", "not audit")
+    )
+    assert world.all_cached() == {}
+
+
+def test_a_merge_reads_both_accounts(world):
+    world.user("from", status=0), world.user("to")
+    world.audit(audit_event("nobody", cdata=[("FromAccountId", "from"), ("ToAccountId", "to")]))
+    world.run("sync", "users")
+    assert {user: fields["status"] for user, fields in world.all_cached().items()} == {"from": "0", "to": "1"}
+
+
+def test_the_latest_role_wins_and_signup_counts_only_without_a_root_org(world):
+    world.user("u"), world.user("rootless", rootorgid=None)
+    world.run("rebuild")
+    world.audit(
+        from_app("u", 200, UserRole="teacher", SignupType="google"),
+        from_app("u", 100, UserRole="student"),
+        from_app("rootless", SignupType="self"),
+        from_app("guest", UserRole="[parent", SignupType="sso"),
+    )
+    world.run("sync", "users")
+    world.audit(from_app("u", 150, UserRole="late"), audit_event("guest"), audit_event("rootless"))
+    for command in (("sync", "users"), ("rebuild",), ("check", "users")):
+        world.run(*command)
+        assert {user: (h.get("userlogintype"), h["usersignintype"]) for user, h in world.all_cached().items()} == {
+            "u": ("teacher", "Validated"),
+            "rootless": (None, "Self-Signed-In"),
+            "guest": ("\\[parent", "Validated"),
+        }
+
+
+def test_a_deleted_user_is_scrubbed_for_good_and_only_the_source_decides(world):
+    world.user("u", email="cipher"), world.user("alive"), world.user("gone")
+    world.run("rebuild")
+    world.users_db.hset("user:u", mapping={"theirs": "x", "userlogintype": "teacher"})
+    world.change("u", status=2), world.remove("gone")
+    world.audit(
+        from_app("gone", UserRole="teacher"),
+        *(audit_event(user, state="Delete", change="DeleteUser") for user in ("u", "alive", "gone")),
+    )
+    world.run("sync", "users")
+    world.audit(from_app("u", UserRole="student", SignupType="google"))
+    world.run("sync", "users")
+    for _ in range(2):
+        assert world.cached("u") == {"userid": "u", "rootorgid": "board", "status": "2"}
+        assert world.cached("alive")["firstname"] == "Asha"
+        assert world.cached("gone") == {}
+        world.users_db.flushall()
+        world.run("restore", "users")
+
+
+def test_an_emptied_table_does_not_empty_the_cache_event_by_event(world):
+    ids = world.sample(150)
+    world.run("rebuild")
+    world.remove(*ids)
+    world.audit(*map(audit_event, ids))
+    assert "CASSANDRA_KEYSPACE" in world.fail("sync", "users")
+    assert len(world.all_cached()) == 150
+    assert "150 users removed" in world.run("sync", "users", "--confirm")
+
+
+@pytest.fixture
+def two_schools_with_one_name(world):
+    world.put("organisation", *({"id": s, "orgname": "High School", "organisationtype": 2} for s in ("s1", "s2")))
+    world.put("organisation", {"id": "board", "orgname": "Board"})
+    world.put("location", {"id": "d", "name": "Old Town", "type": "district"})
+    for n in range(10):
+        world.user(f"u{n}", profilelocation='[{"id":"d"}]' if n < 5 else "[]")
+        world.put("user_organisation", {"userid": f"u{n}", "organisationid": "s1" if n % 2 else "s2"})
+    world.run("rebuild")
+
+
+@pytest.mark.usefixtures("two_schools_with_one_name")
+def test_a_rename_reaches_just_the_users_of_that_id(world):
+    world.put("organisation", {"id": "s1", "orgname": "Model School"})
+    world.put("location", {"id": "d", "name": "New Town"})
+    world.audit(
+        *(
+            audit_event(i, kind=kind, state="x")
+            for i, kind in (("s1", "Organisation"), ("board", "organisation"), ("d", "Location"))
+        )
+    )
+    assert "8 users renamed" in world.run("sync", "users")
+    cached = world.all_cached()
+    assert [cached[f"u{n}"]["schoolname"] for n in range(10)] == ["High School", "Model School"] * 5
+    assert [cached[f"u{n}"].get("district") for n in range(10)] == ["New Town"] * 5 + [None] * 5
+    world.run("check", "users")
+
+
+@pytest.mark.usefixtures("two_schools_with_one_name")
+def test_a_rename_of_very_many_asks_for_a_rebuild(world, monkeypatch):
+    monkeypatch.setattr(renames, "MOST_USERS", 5)
+    world.put("organisation", {"id": "board", "orgname": "New Board"})
+    world.audit(audit_event("board", kind="Organisation"))
+    assert "run `cache-platform rebuild`" in world.run("sync", "users")
+    store = world.store()
+    assert store.ledger.number("rebuild_wanted") > store.tables().ticket
+    world.run("rebuild")
+    assert store.ledger.number("rebuild_wanted") < store.tables().ticket
