@@ -1,5 +1,7 @@
 """The `cache-platform` command."""
 
+import atexit
+import gc
 import signal
 import sys
 
@@ -27,6 +29,8 @@ app.add_typer(sandbox.app, name="sandbox")
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that leases are given up and servers stopped
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    gc.set_threshold(200_000)  # importing Dagster makes half a million objects, and none is garbage
+    atexit.register(gc.freeze)  # nor is it worth sifting them on the way out
     try:
         app()
     except PlatformError as error:

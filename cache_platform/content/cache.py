@@ -1,8 +1,9 @@
 """The content or the dial code cache in Redis. Entries are merged in Python, so each write is a compare-and-set."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
-from typing import NamedTuple
+from typing import Any
+
+import msgspec
 
 from cache_platform.errors import SupersededError
 from cache_platform.stores.ledger import STATE, VERIFY, Fence, Ledger, fence_arguments
@@ -13,7 +14,7 @@ KEYS_PER_WRITE = 1000
 BYTES_PER_WRITE = 4 * 2**20  # Redis serves nobody else while it copies them
 
 
-class Stored(NamedTuple):
+class Stored(msgspec.Struct, frozen=True, gc=False):
     """An entry as Redis holds it. No document means no key; no stamps, that we have never written it."""
 
     key: str
@@ -43,7 +44,7 @@ class EntryCache:
             done += len(chunk)
             yield self._stored(chunk, *replies)
 
-    def edit(self, keys: Sequence[str], edit: Edit, fence: Fence | None = None) -> Iterator[list[tuple[Stored, int]]]:
+    def edit(self, keys: Sequence[str], edit: Edit, fence: Fence | None = None) -> Iterator[tuple[list[Stored], int]]:
         """Edit these entries a chunk at a time, and yield what each chunk wrote, with its ticket."""
         done = 0
         while chunk := keys[done : done + self._keys_per_write]:
@@ -51,7 +52,7 @@ class EntryCache:
                 done += len(chunk)
                 yield written
 
-    def _try_edit(self, keys: Sequence[str], edit: Edit, fence: Fence | None) -> list[tuple[Stored, int]] | None:
+    def _try_edit(self, keys: Sequence[str], edit: Edit, fence: Fence | None) -> tuple[list[Stored], int] | None:
         """None if another writer got in between, since every write moves the ticket."""
         look = [("WATCH", STATE), ("EVAL", VERIFY, 0, *fence_arguments(fence)), ("HGET", STATE, "ticket")]
         with self.redis.connection() as connection:
@@ -59,17 +60,21 @@ class EntryCache:
             if (ticket := int(issued or 0) + 1) <= self._ticket_seen:
                 raise SupersededError(f"The Redis at {self.redis.setting} lost its data, so this run stopped.")
             self._ticket_seen = ticket - 1
-            pairs = [(old, new) for old in self._stored(keys, documents, stamps) if (new := edit(old, ticket))]
-            changed = [new for old, new in pairs if new.document != old.document or new.document is None]
-            writes: list[Command] = [
-                ("MSET", *chain.from_iterable([(key, text) for key, text, _ in changed if text is not None])),
-                ("DEL", *[key for key, text, _ in changed if text is None]),
-                ("HSET", STAMPS, *chain.from_iterable([(key, at) for _, (key, _, at) in pairs if at is not None])),
-                ("HDEL", STAMPS, *[key for _, (key, _, at) in pairs if at is None]),
-                ("HINCRBY", STATE, "ticket", 1),
-                ("HINCRBY", STATE, "batch", int(fence is not None)),
-            ]
-            writes = [write for write in writes if write[1:] not in ((), (STAMPS,))]
+            written, to_set, to_delete, stamp, unstamp = [], list[Any](), [], list[Any](), []
+            for old in self._stored(keys, documents, stamps):
+                if new := edit(old, ticket):
+                    written.append(new)
+                    if new.document is None:
+                        to_delete.append(new.key)
+                    elif new.document != old.document:
+                        to_set += new.key, new.document
+                    if new.stamps is None:
+                        unstamp.append(new.key)
+                    else:
+                        stamp += new.key, new.stamps
+            wanted = {("MSET",): to_set, ("DEL",): to_delete, ("HSET", STAMPS): stamp, ("HDEL", STAMPS): unstamp}
+            writes: list[Command] = [(*command, *arguments) for command, arguments in wanted.items() if arguments]
+            writes += [("HINCRBY", STATE, "ticket", 1), ("HINCRBY", STATE, "batch", int(fence is not None))]
             results = checked(connection.send(pack([("MULTI",), *writes, ("EXEC",)]), len(writes) + 2))[-1]
             if results is None:
                 return None
@@ -77,7 +82,7 @@ class EntryCache:
         self._ticket_seen = ticket
         if fence:
             fence.batch += 1
-        return [(new, ticket) for _, new in pairs]
+        return written, ticket
 
     def _stored(self, keys: Sequence[str], documents: list[bytes | None], stamps: list[bytes | None]) -> list[Stored]:
         # Entries run from a few bytes to tens of kB, so size the next chunk by this one.

@@ -72,7 +72,7 @@ def _compare(store: EntryStore, tables: EntryTables, rows: pl.DataFrame, others:
     keys, compared = list({*wanted, *others}), 0
     suspects: Suspects = {}
     for entries in store.cache.read(keys):
-        unread = [key for key, document, _ in entries if document is None]
+        unread = [stored.key for stored in entries if stored.document is None]
         of_another_type = set(unread).difference(store.cache.redis.absent(unread))
         for stored in entries:
             row, ticket = wanted.get(stored.key, (None, 0))

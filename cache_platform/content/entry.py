@@ -54,9 +54,14 @@ class Entry:
         if stamp < stamps.deleted:
             return
         if (properties := self.properties) is None:
-            properties = self.properties = {name: value for name, value in changes.items() if value is not None}
+            properties = self.properties = dict(changes)
             stamps.base = stamp
-            others.update({name: stamp for name, value in changes.items() if value is None or name in ENVELOPE})
+            for name in ENVELOPE:
+                if name in changes:
+                    others[name] = stamp
+            for name in [name for name in changes if changes[name] is None] if None in changes.values() else ():
+                del properties[name]
+                others[name] = stamp
         else:
             base = stamps.base
             for name, value in changes.items():

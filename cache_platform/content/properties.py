@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -20,7 +21,7 @@ def make_typed(properties: Properties, with_dates: bool) -> int:
         if type(value) is str:
             if not value:
                 properties[name] = None
-        elif type(value) is list or type(value) is dict:
+        elif type(value) is dict or (type(value) is list and not (len(value) == 1 and type(value[0]) is str)):
             properties[name] = _without_nulls(value)
     for name in LISTS.intersection(properties):
         if type(value := properties[name]) is not list and value is not None:
@@ -85,6 +86,11 @@ def _as_list(value: Any) -> list[Any]:
 def _as_milliseconds(value: Any) -> int | float | None:
     if type(value) is not str:
         return value if type(value) in (int, float) else None
+    return _parsed_milliseconds(value) if len(value) < 100 else None
+
+
+@lru_cache(maxsize=64)  # an event's dates are often one and the same
+def _parsed_milliseconds(value: str) -> int | None:
     if (text := value.strip()).isdecimal():
         return int(text) if 12 <= len(text) <= 13 else None
     try:

@@ -29,6 +29,7 @@ class EntryStore:
         self.cache = EntryCache(connections.redis(cache))
         self.ledger = self.cache.ledger
         self._held: list[pl.DataFrame] = []
+        self._held_bytes = 0.0
         self._log: Table | None = None
 
     def tables(self) -> EntryTables:
@@ -54,7 +55,7 @@ class EntryStore:
         mended: dict[str, tuple[Stored, int]] | None = None
 
         def merged(stored: Stored, ticket: int) -> Stored | None:
-            key, document, raw_stamps = stored
+            key, document, raw_stamps = stored.key, stored.document, stored.stamps
             stamps = decode_stamps(raw_stamps) if raw_stamps else None
             if stamps and stamps.checksum != checksum(document):
                 # Evicted or overwritten. Merging into what is left would put the damage in the table too.
@@ -62,8 +63,8 @@ class EntryStore:
                     damaged.append(key)
                     return None
                 if key in mended:
-                    _, document, raw_stamps = mended[key][0]
-                    stamps = decode_stamps(raw_stamps or b"[]")
+                    row = mended[key][0]
+                    document, stamps = row.document, decode_stamps(row.stamps or b"[]")
             entry = Entry(document, stamps, self.with_dates)
             for change in changes[key]:
                 change.apply(entry)
@@ -119,7 +120,7 @@ class EntryStore:
             keys = tables.rows(span).drop_nulls("document").select("id").collect().to_series().to_list()
             # One that was deleted a moment ago, and is not yet in the log, is not missing.
             absent = chain.from_iterable(self.cache.read(self.cache.redis.absent(keys)))
-            missing = [key for key, _, stamps in absent if not stamps or decode_stamps(stamps).checksum is not None]
+            missing = [e.key for e in absent if not e.stamps or decode_stamps(e.stamps).checksum is not None]
             count, examples = count + len(missing), (examples + missing)[:10]
         return count, examples
 
@@ -128,7 +129,7 @@ class EntryStore:
         rows = pl.concat(self._held).sort("token") if self._held else None
         if marks or rows is not None:
             self._log.commit([] if rows is None else [self._log.stage(rows)], marks=marks)
-        self._held = []
+        self._held, self._held_bytes = [], 0
 
     def fold(self, now: datetime) -> int:
         """Move the log's rows into the table, and forget old deletes. Returns the number of entries."""
@@ -157,10 +158,12 @@ class EntryStore:
 
     def _edit(self, keys: Sequence[str], edit: Edit, fence: Fence | None = None) -> int:
         count = 0
-        for written in filter(None, self.cache.edit(keys, edit, fence)):
+        for written, ticket in self.cache.edit(keys, edit, fence):
             count += len(written)
-            self._held.append(as_rows(written))
-            if sum(rows.estimated_size() for rows in self._held) > HELD_BYTES:
+            if written:
+                self._held.append(as_rows(written, ticket))
+                self._held_bytes += self._held[-1].estimated_size()
+            if self._held_bytes > HELD_BYTES:
                 self.flush()
         return count
 

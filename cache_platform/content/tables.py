@@ -42,17 +42,16 @@ class EntryTables:
         return _newest(pl.concat([self.base.scan(span), self.log.scan(span)]).filter(wanted)).collect()
 
 
-def as_rows(written: Sequence[tuple[Stored, int]]) -> pl.DataFrame:
-    keys = pl.Series("id", [stored.key for stored, _ in written], pl.String)
+def as_rows(written: Sequence[Stored], ticket: int) -> pl.DataFrame:
+    keys = pl.Series("id", [stored.key for stored in written], pl.String)
     return pl.DataFrame(
         [
             keys,
-            pl.Series("document", [stored.document for stored, _ in written], pl.Binary).cast(pl.String),
-            pl.Series("stamps", [stored.stamps for stored, _ in written], pl.Binary).cast(pl.String),
+            pl.Series("document", [stored.document for stored in written], pl.Binary).cast(pl.String),
+            pl.Series("stamps", [stored.stamps for stored in written], pl.Binary).cast(pl.String),
             tokens(keys),
-            pl.Series("ticket", [ticket for _, ticket in written], pl.Int64),
         ]
-    ).with_columns(written=datetime.now(UTC))
+    ).with_columns(written=datetime.now(UTC), ticket=pl.lit(ticket, pl.Int64))
 
 
 def as_stored(rows: pl.DataFrame) -> dict[str, tuple[Stored, int]]:

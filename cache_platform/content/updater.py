@@ -36,7 +36,7 @@ class ContentUpdater(Updater[Asks]):
         return self.settings.upstream_content_group or f"{self.settings.need('env')}-content-cache-updater-group"
 
     def batch_size(self) -> int:
-        return 5000
+        return 3000
 
     def begin(self) -> None:
         for store in self._stores:

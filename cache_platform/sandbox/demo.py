@@ -39,7 +39,8 @@ def run_demo(port: int | None) -> None:
         _first_runs()
         port = port or (free_ports(1)[0] if answers(3000) else 3000)
         ui = _start_ui(home, port)
-        running.callback(_stop, ui)
+        running.callback(stop_family, ui)
+        running.callback(print, "\nStopping.")
         stop = threading.Event()
         traffic = threading.Thread(target=send_traffic, args=(sandbox, USERS, stop))
         traffic.start()
@@ -67,9 +68,13 @@ def _enter(sandbox: Sandbox) -> Path:
 
 def _first_runs() -> None:
     from cache_platform.cli import caches, reports, streams
+    from cache_platform.cli.running import run
 
     caches.rebuild(confirm=True)
     streams.sync()
+    run("fold_logs").end()
+    caches.restore(caches.Cache.content)
+    caches.restore(caches.Cache.dialcodes)
     for kind in reports.Kind:
         reports.report(kind, [batch_id(0)], org=COURSE_ORG)
 
@@ -88,10 +93,10 @@ def _wait_for(ui: psutil.Popen, port: int, home: Path) -> None:
         time.sleep(0.2)
 
 
-def _stop(ui: psutil.Popen) -> None:
-    print("\nStopping.")
+def stop_family(parent: psutil.Process) -> None:
+    """End a process that we started, and all that it started."""
     with suppress(psutil.NoSuchProcess):
-        family = [ui, *ui.children(recursive=True)]
+        family = [parent, *parent.children(recursive=True)]
         for process in family:
             with suppress(psutil.NoSuchProcess):
                 process.terminate()

@@ -30,7 +30,7 @@ def decoded(raw: bytes | None, decode: Callable[[bytes], Event]) -> Event:
         raise BadMessageError("empty")
     if len(raw) > MAX_BYTES:
         raise BadMessageError(f"over {MAX_BYTES // 2**20} MiB")
-    if len(raw.translate(None, _NOT_BRACKETS)) > MAX_DEPTH and _depth(raw) > MAX_DEPTH:
+    if raw.count(b"{") + raw.count(b"[") > MAX_DEPTH and _depth(raw) > MAX_DEPTH:
         raise BadMessageError(f"nested over {MAX_DEPTH} deep")
     try:
         if not raw.isascii():

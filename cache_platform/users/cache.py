@@ -28,7 +28,7 @@ for i = 5, #ARGV, 3 do
   if tonumber(ARGV[i]) < floor then return false end
 end
 local PROFILE = {{{_PROFILE_FIELDS}}}
-local function of_profile(field) return PROFILE[field] or string.find(field, '^{hashes.FRAMEWORK_PREFIX}') end
+local function of_framework(field) return string.find(field, '^{hashes.FRAMEWORK_PREFIX}') end
 local removed = {{}}
 for i = 4, #ARGV, 3 do
   local id, ticket, kind = ARGV[i], tonumber(ARGV[i + 1]), ARGV[i + 2]
@@ -38,15 +38,16 @@ for i = 4, #ARGV, 3 do
     local fields = kind == 'deleted' and {{}} or redis.pcall('HKEYS', key)  -- a key of another type has none
     if kind == 'gone' then
       local guest = #fields > 0
-      for _, field in ipairs(fields) do guest = guest and not of_profile(field) end
+      for _, field in ipairs(fields) do guest = guest and not (PROFILE[field] or of_framework(field)) end
       if not guest then
         redis.call('DEL', key)
         redis.call('HDEL', '{APP}', 'userlogintype:' .. id, 'usersignintype:' .. id)
         removed[#removed + 1] = id
       end
     else
-      for _, field in ipairs(fields) do  -- the login type and other writers' fields stay
-        if not of_profile(field) and field ~= 'usersignintype' then
+      for n = 1, #fields do  -- the login type and other writers' fields stay
+        local field = fields[n]
+        if not (PROFILE[field] or field == 'usersignintype' or of_framework(field)) then
           redis.call('HSET', staged, field, redis.call('HGET', key, field))
         end
       end

@@ -1,0 +1,1 @@
+"""Speed and memory, measured through the interfaces that users call. `make bench` runs it."""

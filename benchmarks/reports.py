@@ -1,0 +1,59 @@
+"""The three reports, beside the driver only reading the columns that the progress report needs."""
+
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from cache_platform.parallel import tuned_for_bulk
+from cache_platform.sandbox.sample_courses import COURSE_ORG, SampleCourses, batch_id
+from cache_platform.sandbox.seed import seed_courses
+from cache_platform.stores.cassandra import LANES, Cassandra
+from cache_platform.stores.ring import RING
+
+SCANS = [
+    "SELECT userid, courseid, batchid, active, enrolleddate, toUnixTimestamp(enrolled_date), toUnixTimestamp(completedon),"
+    " toJson(contentstatus), toJson(certificates), toJson(issued_certificates) FROM sunbird_courses.user_enrolments"
+    " WHERE token(userid) > ? AND token(userid) <= ?",
+    "SELECT user_id, course_id, batch_id, content_id, attempt_id, total_score, total_max_score,"
+    " toUnixTimestamp(last_attempted_on) FROM sunbird_courses.assessment_aggregator"
+    " WHERE token(user_id, course_id) > ? AND token(user_id, course_id) <= ?",
+]
+
+
+def bare_scan(bench):
+    """With the product's own tuning of the driver, and as many spans at once."""
+    cassandra, began = Cassandra(bench.settings), time.monotonic()
+
+    def read(statement):
+        result = cassandra.session.execute(statement)
+        while result.has_more_pages:
+            result.current_rows.clear()
+            result.fetch_next_page()
+
+    with tuned_for_bulk(), ThreadPoolExecutor(LANES) as pool:
+        for query in map(cassandra.session.prepare, SCANS):
+            list(pool.map(read, map(query.bind, RING.split(LANES))))
+    cassandra.close()
+    return time.monotonic() - began
+
+
+def reports(bench):
+    bench.once("courses", lambda database: seed_courses(database, SampleCourses(bench.users)))
+    bench.with_user_table()
+
+    def report(kind, *batches):
+        with tempfile.TemporaryDirectory() as out:
+            return bench.run("report", kind, *batches, "--org", COURSE_ORG, "--out", out, report_password="bench")
+
+    one = report("progress", "--batch", batch_id(0))  # first, so that Cassandra is warm for the pair below
+    bare, timed = bare_scan(bench), report("progress", "--all")
+    times = timed.seconds / bare
+    bench.report(
+        "`report progress --all`",
+        f"{timed}: {times:.2f}x a bare scan of {bare:.1f} s",
+        "at most 2x, under 2 GB",
+        min(2 / times, 2048 / timed.megabytes),
+    )
+    bench.report("`report progress`, one batch", str(one))
+    for kind in ("userinfo", "response"):
+        bench.report(f"`report {kind} --all`", str(report(kind, "--all")))

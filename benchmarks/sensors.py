@@ -1,0 +1,153 @@
+"""The two updaters under a real Dagster daemon: latency, throughput, a killed run, and checks under traffic."""
+
+import itertools
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from benchmarks import streams
+from benchmarks.harness import p99
+from cache_platform.sandbox import demo, sample_events
+from cache_platform.sandbox.sample_users import SampleUsers, user_id
+from cache_platform.sandbox.seed import seed_users
+
+LEASE = "cache-platform:lease:updater:"
+CHECKED_USERS = 10_000
+
+
+@contextmanager
+def daemon(bench, **settings):
+    with tempfile.TemporaryDirectory() as home:
+        Path(home, "dagster.yaml").write_text(Path(demo.__file__).with_name("dagster.yaml").read_text())
+        command = [
+            str(Path(sys.executable).with_name("dagster-daemon")),
+            "run",
+            "-m",
+            "cache_platform.sandbox.definitions",
+        ]
+        log = (bench.sandbox.home / "daemon.log").open("w")
+        process = psutil.Popen(
+            command,
+            env=bench.environment(**settings) | {"DAGSTER_HOME": home},
+            cwd=home,
+            stdout=log,
+            stderr=subprocess.STDOUT,
+        )
+        try:
+            wait_for(lambda: "Nothing new" in Path(log.name).read_text())
+            yield process
+        finally:
+            demo.stop_family(process)
+            log.close()
+
+
+def wait_for(condition, pause=0.05):
+    began = time.monotonic()
+    while not condition():
+        if time.monotonic() - began > 300:
+            raise TimeoutError
+        time.sleep(pause)
+    return time.monotonic() - began
+
+
+def user_latency(bench, topics, mark, keyspace):
+    """From an event for a changed user to the change in Redis."""
+    bench.database.session.execute(f"UPDATE {keyspace}.user SET lastname = %s WHERE id = %s", (mark, user_id(0)))
+    began = time.monotonic()
+    topics.send(topics.audit, [sample_events.audit_event(user_id(0))])
+    wait_for(lambda: bench.redis[12].hget(f"user:{user_id(0)}", "lastname") == mark.encode(), 0.005)
+    return time.monotonic() - began
+
+
+def content_latency(bench, topics, mark, _):
+    began = time.monotonic()
+    topics.send(topics.graph, [sample_events.graph_event("do_probe", {"name": mark})])
+    wait_for(lambda: mark.encode() in (bench.redis[5].get("do_probe") or b""), 0.005)
+    return time.monotonic() - began
+
+
+@contextmanager
+def traffic(send):
+    """Calls `send` with 50 new numbers, 20 times a second."""
+    stop, began = threading.Event(), time.monotonic()
+
+    def run():
+        for tick in itertools.takewhile(
+            lambda tick: not stop.wait(began + tick / 20 - time.monotonic()), itertools.count()
+        ):
+            send(range(tick * 50, tick * 50 + 50))
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def sensors(bench):
+    bench.with_user_table()
+    marks = (f"mark {time.time()} {n}." for n in itertools.count())
+    with bench.topics() as topics, daemon(bench) as process:
+        kinds = {
+            "users": (
+                user_latency,
+                topics.audit,
+                lambda n: sample_events.audit_event(user_id(1 + n % (bench.users - 1))),
+            ),
+            "content": (content_latency, topics.graph, lambda n: sample_events.content_updated(n % 50_000, n)),
+        }
+        for name, (latency, topic, event) in kinds.items():
+            idle = latency(bench, topics, next(marks), "sunbird")
+            bench.report(f"Sensor, {name}: event to cache from idle", f"{idle:.1f} s", "under 15 s", 15 / idle)
+            with traffic(lambda numbers: topics.send(topic, map(event, numbers))):  # noqa: B023
+                late = p99([latency(bench, topics, next(marks), "sunbird") for _ in range(200)])
+            bench.report(f"Sensor, {name}: p99 at 1,000 events/s", f"{late:.2f} s", "under 0.5 s", 0.5 / late)
+
+        user_latency(bench, topics, next(marks), "sunbird")
+        for child in process.children(recursive=True):
+            with suppress(psutil.Error):
+                if "spawn_main" in " ".join(child.cmdline()):  # a run's own process
+                    child.kill()
+        replaced = user_latency(bench, topics, next(marks), "sunbird")
+        bench.report("Sensor: a killed run is replaced", f"{replaced:.0f} s", "within 60 s", 60 / replaced)
+
+        for name, events, goal in (
+            ("users", streams.audit_events(bench), 12_500),
+            ("content", streams.graph_events(), 38_000),
+        ):
+            latency, topic, _ = kinds[name]
+            wait_for(
+                lambda: not bench.redis[5].exists(f"{LEASE}content") and not bench.redis[12].exists(f"{LEASE}user"), 1
+            )
+            process.suspend()  # so that the whole backlog is there when the sensor next looks
+            topics.send(topic, events)
+            process.resume()
+            seconds = latency(bench, topics, next(marks), "sunbird")
+            rate = streams.EVENTS / seconds
+            bench.report(f"Sensor, {name}: a backlog, run start included", f"{rate:,.0f}/s", f"{goal:,}/s", rate / goal)
+
+
+def checks_under_traffic(bench):
+    """With no damage, twenty checks in a row must report nothing. A command that finds drift fails the benchmark."""
+    bench.once("checked-users", lambda database: seed_users(database, SampleUsers(CHECKED_USERS), "checked"))
+    bench.empty()
+    bench.run("rebuild", cassandra_keyspace="checked")
+
+    def change(numbers):
+        users = [user_id(n * 7919 % CHECKED_USERS) for n in numbers[:25]]
+        bench.database.insert("checked", "user", ({"id": user, "lastname": str(time.time())} for user in users))
+        topics.send(topics.audit, map(sample_events.audit_event, users))
+        topics.send(topics.graph, (sample_events.content_updated(n * 7919 % CHECKED_USERS, n) for n in numbers[25:]))
+
+    with bench.topics() as topics, daemon(bench, cassandra_keyspace="checked"), traffic(change):
+        seconds = sum(bench.run("check", cassandra_keyspace="checked").seconds for _ in range(20))
+    bench.empty()
+    bench.report("20 checks of 10,000 users under 1,000 events/s", f"no false alarm; {seconds / 20:.0f} s each")

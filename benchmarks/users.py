@@ -1,0 +1,93 @@
+"""Rebuild, check, restore and explain, beside the Spark yardstick."""
+
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+from benchmarks.harness import median, p99
+from cache_platform.sandbox.sample_users import SampleUsers, user_id
+from cache_platform.sandbox.seed import seed_users
+
+YARDSTICK = str(Path(__file__).with_name("yardstick") / "spark-rebuild")
+
+
+def rebuild(bench):
+    subprocess.run([YARDSTICK], check=True)  # fetches and compiles, so that neither is timed
+    spark = [YARDSTICK, bench.settings.cassandra_hosts[0], "sunbird", bench.settings.need("user_redis_url")]
+    bench.with_user_table()  # so that Cassandra is warm for whichever goes first
+    theirs, ours = [], []
+    for _ in range(bench.rounds):
+        bench.empty()
+        theirs.append(bench.time(spark))
+        bench.empty()
+        ours.append(bench.run("rebuild"))
+        print(f"  yardstick {theirs[-1]}; rebuild {ours[-1]}", flush=True)
+    theirs, ours = median(theirs), median(ours)
+    speedup = theirs.seconds / ours.seconds
+    bench.report("Spark yardstick, into an empty Redis", f"{theirs}. CPU: {theirs.cpu_text}")
+    bench.report(
+        "`rebuild`, into an empty Redis",
+        f"{ours}: {speedup:.2f}x. CPU: {ours.cpu_text}",
+        "2x the yardstick",
+        speedup / 2,
+    )
+    bench.report("`rebuild`, peak memory", f"{ours.megabytes:,.0f} MB", "under 1 GB", 1024 / ours.megabytes)
+    upkeep(bench, ours)
+
+
+def scale(bench):
+    """The same with no yardstick, for sizes that Spark's heap does not hold."""
+    bench.empty()
+    ours = bench.run("rebuild")
+    bench.report("`rebuild`, into an empty Redis", f"{ours}. CPU: {ours.cpu_text}")
+    upkeep(bench, ours)
+
+
+def upkeep(bench, rebuilt):
+    checked = bench.run("check", "users")
+    bench.report("`check users`", str(checked), "faster than a rebuild", rebuilt.seconds / checked.seconds)
+    explained = bench.run("explain", user_id(7))
+    bench.report("`explain`", f"{explained.seconds:.1f} s", "2 s", 2 / explained.seconds)
+    bench.redis[12].flushall()
+    restored = bench.run("restore", "users")
+    bench.report("`restore users`", str(restored), "half a rebuild", rebuilt.seconds / 2 / restored.seconds)
+
+
+def neighbour(bench):
+    """What Sunbird's readers feel while a rebuild replaces every hash."""
+    bench.with_user_table()
+    client, waits, stop = bench.redis[12], [], threading.Event()
+
+    def read():
+        while not stop.wait(0.005):
+            began = time.monotonic()
+            client.hgetall(f"user:{user_id(len(waits) % bench.users)}")
+            waits.append(time.monotonic() - began)
+
+    client.slowlog_reset()
+    reader = threading.Thread(target=read)
+    reader.start()
+    try:
+        timed = bench.run("rebuild")
+    finally:
+        stop.set()
+        reader.join()
+    longest = max((entry["duration"] / 1000 for entry in client.slowlog_get(128)), default=10)
+    bench.report("`rebuild`, over a full cache", f"{timed}. CPU: {timed.cpu_text}")
+    bench.report(
+        "A reader's p99 meanwhile",
+        f"{p99(waits) * 1000:.0f} ms; longest command {longest:.0f} ms",
+        "about 20 ms",
+        0.02 / p99(waits),
+    )
+
+
+def small(bench):
+    bench.once("1000-users", lambda database: seed_users(database, SampleUsers(1000), "small"))
+    bench.empty()
+    timed = bench.run("rebuild", cassandra_keyspace="small")
+    bench.empty()
+    bench.report("`rebuild` of 1,000 users", f"{timed.seconds:.1f} s", "under 8 s", 8 / timed.seconds)
+    timed = median([bench.run("--help") for _ in range(3)])
+    bench.report("`--help`", f"{timed.seconds:.2f} s", "0.3 s", 0.3 / timed.seconds)
