@@ -12,7 +12,7 @@ import polars as pl
 from upath import UPath
 
 from cache_platform.progress import counting
-from cache_platform.spreadsheet import csv_bytes
+from cache_platform.spreadsheet import csv_bytes, defused
 from cache_platform.stores.delta import make_folder, storage_errors
 from cache_platform.stores.spill import IdSet
 
@@ -97,7 +97,7 @@ def confirmed(
                 stem = f"{name}-{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:4]}"
                 findings.file = make_folder(root, FOLDER) / f"{stem}.csv"
             listing = listing or opened.enter_context(findings.file.open("wb"))  # type: ignore[union-attr]
-            listing.write(csv_bytes(frame.with_columns(pl.col("field").replace("", None)), header=first))
+            listing.write(csv_bytes(defused(frame.with_columns(pl.col("field").replace("", None))), header=first))
 
     with ExitStack() as opened, counting(f"{name} checked") as advance:
         held: Suspects = {}

@@ -15,8 +15,9 @@ def defused(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(frame[name].str.replace(_FORMULA, "'${1}") for name in risky.columns if risky[name][0])
 
 
-def csv_bytes(frame: pl.DataFrame, header: bool = True) -> bytes:
+def csv_bytes(cells: pl.DataFrame, header: bool = True) -> bytes:
+    """The cells must have been `defused`. The headings are here."""
     data = io.BytesIO()
-    frame = defused(frame).rename(lambda name: re.sub(_FORMULA, r"'\1", name))
-    frame.write_csv(data, include_bom=header, include_header=header, line_terminator="\r\n")
+    cells = cells.rename({name: f"'{name}" for name in cells.columns if re.match(_FORMULA, name)})
+    cells.write_csv(data, include_bom=header, include_header=header, line_terminator="\r\n")
     return data.getvalue()

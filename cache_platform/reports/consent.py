@@ -19,13 +19,12 @@ _SCAN_ABOVE = 100_000  # learners; from here one scan is quicker than asking for
 def with_consent(connections: Connections, learners: pl.DataFrame, org: str) -> pl.DataFrame:
     """Adds `left_out` (the reason, or null) and, only for those who stay, the name, the contacts and `consented_on`."""
     ids = learners["userid"].unique()
-    users = UserTables(connections.root).users().filter(pl.col("userid").is_in(ids.implode()))
-    people = users.select("userid", "username", "email", "phone", deleted=is_deleted).collect(engine="streaming")
+    people = UserTables(connections.root).users_among(ids, "username", "email", "phone", "status")
     rows = learners.join(_consents(connections, ids, org), on=["userid", "courseid"], how="left")
     reason = (
         pl.when(pl.lit(org == custodian_org(connections)))
         .then(pl.lit("asked for by the custodian organisation"))
-        .when("deleted")
+        .when(is_deleted)
         .then(pl.lit("deleted"))
         .when(pl.col("active").is_null())
         .then(pl.lit("no consent"))
@@ -46,8 +45,8 @@ def consent_table(connections: Connections) -> TableReader:
 def _consents(connections: Connections, ids: pl.Series, org: str) -> pl.DataFrame:
     table = consent_table(connections)
     pages = [table.get(ids.to_list())] if table.key == ["user_id"] and len(ids) <= _SCAN_ABOVE else table.scan()
-    wanted = (pl.col("consumer_id") == org) & pl.col("user_id").is_in(ids.implode())
-    consents = pl.concat(page.filter(wanted) for page in pages).select(
+    wanted = ids.to_frame("user_id")
+    consents = pl.concat(page.filter(consumer_id=org).join(wanted, on="user_id") for page in pages).select(
         userid="user_id",
         courseid="object_id",
         active=pl.col("status").str.to_lowercase().eq_missing("active"),

@@ -14,11 +14,14 @@ from upath import UPath
 from cache_platform.errors import PlatformError
 from cache_platform.parallel import ahead
 from cache_platform.progress import counting
-from cache_platform.reports import inputs, layouts
+from cache_platform.reports import inputs
+from cache_platform.reports.cipher import decrypted
 from cache_platform.reports.columns import Kind
 from cache_platform.reports.consent import with_consent
 from cache_platform.reports.courses import Batch
-from cache_platform.spreadsheet import csv_bytes
+from cache_platform.reports.layouts import CONTACTS, Layout
+from cache_platform.settings import Settings
+from cache_platform.spreadsheet import csv_bytes, defused
 from cache_platform.stores.connections import Connections
 from cache_platform.stores.http import path_segment
 from cache_platform.stores.ring import selecting, token
@@ -30,6 +33,9 @@ class Request(NamedTuple):
     kind: Kind
     org: str | None  # None: each course's own
     out: UPath
+
+    def is_own(self, batch: Batch) -> bool:
+        return self.org in (None, batch.course.channel)
 
 
 class Made(NamedTuple):
@@ -60,25 +66,47 @@ def chosen(request: Request, known: Sequence[Batch], typed: Sequence[str] | None
 
 def make(connections: Connections, request: Request, batches: Sequence[Batch]) -> Iterator[Made | Failed]:
     table = inputs.input_table(connections.root, request.kind)
-
-    def one(job: tuple[Batch, pl.DataFrame]) -> Made | Failed:
-        try:
-            return _write(connections, request, *job)
-        except PlatformError as error:
-            return Failed(job[0].id, str(error))
-
     with counting("reports made", len(batches)) as advance:
         for span in inputs.spans_for(table.rows):
-            if not (some := [batch for batch in batches if span.after < token(batch.id) <= span.last]):
-                continue
-            narrow, wanted = selecting("batchid", [batch.id for batch in some])
-            rows = table.scan(narrow).filter(wanted).collect()
-            if request.kind == "userinfo":
-                rows = with_consent(connections, rows, request.org or "")
-            parts = rows.partition_by("batchid", "courseid", as_dict=True)
-            for result in ahead(one, ((b, parts.get((b.id, b.course_id), rows.clear())) for b in some), threads=2):
-                advance(1)
-                yield result
+            if some := [batch for batch in batches if span.after < token(batch.id) <= span.last]:
+                narrow, wanted = selecting("batchid", [batch.id for batch in some])
+                yield from _make_some(connections, request, some, table.scan(narrow).filter(wanted).collect())
+                advance(len(some))
+
+
+def _make_some(
+    connections: Connections, request: Request, batches: list[Batch], rows: pl.DataFrame
+) -> Iterator[Made | Failed]:
+    asked = pl.DataFrame({"batchid": b.id, "courseid": b.course_id, "own": request.is_own(b)} for b in batches)
+    rows = rows.join(asked, on=["batchid", "courseid"]).with_columns(left_out=pl.lit(None, pl.String))
+    if request.kind == "userinfo":
+        rows = with_consent(connections, rows, request.org or "")
+    outsider = ~pl.col("own") & pl.col("rootorgid").ne_missing(request.org or "")
+    rows = rows.with_columns(left_out=pl.when(outsider).then(pl.lit("not of this organisation")).otherwise("left_out"))
+    layout = Layout(request.kind, batches, rows, connections.settings.time_zone.key)
+    left_out: dict[str, dict[str, int]] = {batch.id: {} for batch in batches}
+    for batch_id, reason, learners in (
+        rows.drop_nulls("left_out").group_by("batchid", "left_out").agg(pl.col("userid").n_unique()).iter_rows()
+    ):
+        left_out[batch_id][reason] = learners
+    unknown = Counter(
+        rows.filter(~pl.col("has_profile"), pl.col("left_out").is_null()).unique(["batchid", "userid"])["batchid"]
+    )
+
+    def one(batch: Batch) -> Made | Failed:
+        cells = layout.of(batch)
+        try:
+            return Made(
+                batch.id,
+                _write(connections.settings, request, batch, cells),
+                len(cells),
+                unknown[batch.id],
+                left_out[batch.id],
+            )
+        except PlatformError as error:
+            return Failed(batch.id, str(error))
+
+    return ahead(one, batches, threads=2)
 
 
 def _bare(typed: str) -> str:
@@ -97,25 +125,15 @@ def _refusal(request: Request, found: list[Batch]) -> str | None:
     return None
 
 
-def _write(connections: Connections, request: Request, batch: Batch, rows: pl.DataFrame) -> Made:
-    settings, own_org = connections.settings, request.org in (None, batch.course.channel)
-    assessments = rows["assessments"].explode().drop_nulls().unique().sort().to_list() if "assessments" in rows else []
-    left_out = Counter[str]()
-    if "left_out" in rows or not own_org:
-        outsider = pl.when(pl.lit(not own_org) & pl.col("rootorgid").ne_missing(request.org or ""))
-        reason = outsider.then(pl.lit("not of this organisation")).otherwise("left_out" if "left_out" in rows else None)
-        rows = rows.with_columns(left_out=reason)
-        left_out.update(rows.drop_nulls("left_out").unique("userid")["left_out"])
-        rows = rows.filter(pl.col("left_out").is_null())
-    report = layouts.report(request.kind, batch, rows, assessments, settings)
+def _write(settings: Settings, request: Request, batch: Batch, cells: pl.DataFrame) -> str:
     name = f"{path_segment(batch.id)}_{request.kind}_{datetime.now(settings.time_zone):%Y%m%d}"
-    data, suffix = csv_bytes(report), "csv"
-    if request.kind == "userinfo":
-        data, suffix = _zipped(f"{name}.csv", data, settings.need("report_password")), "zip"
     # Only one organisation is the course's own, so the others' files can never take its place, or each other's.
-    folder = request.out if own_org else request.out / path_segment(request.org or "")
-    path = _save(folder / f"{name}.{suffix}", data)
-    return Made(batch.id, path, len(report), rows["userid"].filter(~rows["has_profile"]).n_unique(), dict(left_out))
+    folder = request.out if request.is_own(batch) else request.out / path_segment(request.org or "")
+    if request.kind != "userinfo":
+        return _save(folder / f"{name}.csv", csv_bytes(cells))
+    contacts = defused(pl.DataFrame([decrypted(cells[column], settings) for column in CONTACTS]))
+    data = _zipped(f"{name}.csv", csv_bytes(cells.with_columns(contacts)), settings.need("report_password"))
+    return _save(folder / f"{name}.zip", data)
 
 
 def _zipped(name: str, data: bytes, password: str) -> bytes:

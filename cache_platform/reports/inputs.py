@@ -133,9 +133,8 @@ def _scan_attempts(connections: Connections, scores: _Spill | None, responses: _
 
 
 def _with_profiles(enrolments: pl.DataFrame, users: UserTables) -> pl.DataFrame:
-    enrolled = pl.col("userid").is_in(enrolments["userid"].unique().implode())
-    profiles = users.users().filter(enrolled).select("userid", "rootorgid", *PROFILE, has_profile=True)
-    joined = enrolments.join(profiles.collect(engine="streaming"), on="userid", how="left")
+    profiles = users.users_among(enrolments["userid"], "rootorgid", *PROFILE).with_columns(has_profile=True)
+    joined = enrolments.join(profiles, on="userid", how="left")
     return joined.with_columns(pl.col("has_profile").fill_null(False))
 
 

@@ -1,33 +1,60 @@
 """The columns of each report, under the headers that Sunbird's own reports have."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
-from cache_platform.reports.cipher import decrypted
+from cache_platform.frames import from_rows
 from cache_platform.reports.columns import Kind
 from cache_platform.reports.courses import Batch
-from cache_platform.settings import Settings
+from cache_platform.spreadsheet import defused
+
+CONTACTS = ("Email ID", "Mobile Number")
 
 
-def report(kind: Kind, batch: Batch, rows: pl.DataFrame, assessments: list[str], settings: Settings) -> pl.DataFrame:
-    """`assessments` are those that anyone in the batch attempted."""
-    zone = settings.time_zone.key
-    columns = {
-        "Collection Id": pl.col("courseid"),
-        "Collection Name": pl.lit(batch.course.name, pl.String),
-        "Batch Id": "BatchId_" + pl.col("batchid"),
-        "Batch Name": pl.lit(batch.name, pl.String),
-        "User UUID": pl.col("userid"),
-    }
-    if kind == "response":
-        rows = rows.drop_nulls("attempt_id").sort(
-            "userid", "content_id", "attempted_on", "attempt_id", "question_number"
+class Layout:
+    """The cells of many batches' reports, worked out together: a thousand small frames would cost ten times more."""
+
+    def __init__(self, kind: Kind, batches: Sequence[Batch], rows: pl.DataFrame, zone: str) -> None:
+        """`rows` are the input's, with `left_out`. Contacts stay as they are stored."""
+        self._assessments: dict[str, list[str]] = {}
+        if kind == "progress":  # those that anyone in the batch attempted, whoever may see the report
+            attempted = rows.select("batchid", "assessments").explode("assessments").drop_nulls().unique()
+            self._assessments = dict(attempted.group_by("batchid").agg(pl.col("assessments").sort()).iter_rows())
+        names = from_rows(
+            [(b.id, b.course.name, b.name) for b in batches], dict.fromkeys(("batchid", "course", "batch"), pl.String)
         )
-        return rows.select(**columns, **_response(batch, zone))
-    rows = rows.sort("userid")
-    if kind == "progress":
-        return rows.select(**columns, **_progress(zone)).hstack(_score_columns(rows, assessments))
-    rows = rows.with_columns(decrypted(rows[contact], settings) for contact in ("email", "phone"))
-    return rows.select(**columns, **_userinfo(zone))
+        rows, order = rows.filter(pl.col("left_out").is_null()).join(names, on="batchid"), ["batchid", "userid"]
+        if kind == "response":
+            titles = {(b.course_id, *title) for b in batches for title in b.course.titles.items()}
+            known = from_rows(list(titles), dict.fromkeys(("courseid", "content_id", "title"), pl.String))
+            rows = rows.drop_nulls("attempt_id").join(known, on=["courseid", "content_id"], how="left")
+            order += ["content_id", "attempted_on", "attempt_id", "question_number"]
+        rows = rows.sort(order)
+        own = {"userinfo": _userinfo, "progress": _progress, "response": _response}[kind](zone)
+        cells = rows.select(**_FIRST, **own)
+        self._cells = cells.with_columns(defused(cells.drop(CONTACTS, strict=False)))
+        extents = rows.select("batchid").with_row_index().group_by("batchid").agg(pl.col("index").min(), pl.len())
+        self._extents = {batch: (start, length) for batch, start, length in extents.iter_rows()}
+        self._scores = _score_cells(rows) if kind == "progress" else {}
+
+    def of(self, batch: Batch) -> pl.DataFrame:
+        start, length = self._extents.get(batch.id, (0, 0))
+        columns = []
+        for assessment in self._assessments.get(batch.id, ()):
+            column = pl.Series(f"{assessment} - Score", dtype=pl.String).clear(length)
+            filled = self._scores.get((batch.id, assessment))
+            columns.append(column if filled is None else column.scatter(filled["index"] - start, filled["scores"]))
+        return self._cells.slice(start, length).hstack(columns)
+
+
+_FIRST = {
+    "Collection Id": pl.col("courseid"),
+    "Collection Name": pl.col("course"),
+    "Batch Id": "BatchId_" + pl.col("batchid"),
+    "Batch Name": pl.col("batch"),
+    "User UUID": pl.col("userid"),
+}
 
 
 def _day(column: str, zone: str) -> pl.Expr:
@@ -73,23 +100,18 @@ def _progress(zone: str) -> dict[str, pl.Expr | str]:
     }
 
 
-def _score_columns(rows: pl.DataFrame, assessments: list[str]) -> list[pl.Series]:
-    scores = rows.select("assessments", "scores").with_row_index().drop_nulls().explode("assessments", "scores")
-    cells = scores.with_columns(pl.format("{}%", "scores")).partition_by("assessments", as_dict=True)
-    columns = []
-    for assessment in assessments:
-        column = pl.Series(f"{assessment} - Score", dtype=pl.String).extend_constant(None, len(rows))
-        filled = cells.get((assessment,))
-        columns.append(column if filled is None else column.scatter(filled["index"], filled["scores"]))
-    return columns
+def _score_cells(rows: pl.DataFrame) -> dict[tuple[str, ...], pl.DataFrame]:
+    """By batch and assessment: the rows that have a score, and the text of each."""
+    scores = (
+        rows.select("batchid", "assessments", "scores").with_row_index().drop_nulls().explode("assessments", "scores")
+    )
+    return scores.with_columns(pl.format("{}%", "scores")).partition_by("batchid", "assessments", as_dict=True)
 
 
-def _response(batch: Batch, zone: str) -> dict[str, pl.Expr | str]:
+def _response(zone: str) -> dict[str, pl.Expr | str]:
     return {
         "QuestionSet Id": "content_id",
-        "QuestionSet Title": pl.col("content_id").replace_strict(
-            batch.course.titles, default=None, return_dtype=pl.String
-        ),
+        "QuestionSet Title": "title",
         "Attempt Id": "attempt_id",
         "Attempted On": pl.col("attempted_on").dt.convert_time_zone(zone).dt.strftime("%Y-%m-%dT%H:%M:%S%.f%:z"),
         "Question Id": "question_id",

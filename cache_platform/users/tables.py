@@ -51,6 +51,11 @@ class UserTables:
         span, wanted = selecting("userid", ids)
         return self.users(span).filter(wanted).collect()
 
+    def users_among(self, ids: pl.Series, *columns: str) -> pl.DataFrame:
+        """A few columns of very many users, streamed so that the whole table is never in memory."""
+        among = self.users().select("userid", *columns).join(ids.to_frame("userid").lazy(), on="userid", how="semi")
+        return among.collect(engine="streaming")
+
     def app_values(self, span: Span = RING) -> pl.LazyFrame:
         return newest_app_values(self.app.scan(span))
 
