@@ -12,8 +12,11 @@ demo: install
 test: install
 	$(BIN)/pytest -q
 
-test-full: install
-	$(BIN)/pytest -q -m "slow or not slow"
+# The usual tests on the newest servers and on Sunbird's, then the slow ones.
+test-full: test
+	TEST_FLAVOUR=sunbird $(BIN)/pytest -q
+	$(UV) pip install -q --python $(BIN)/python -c constraints.txt -e ".[cluster]"
+	$(BIN)/pytest -q -m slow
 
 lint: install
 	$(BIN)/ruff check .

@@ -56,16 +56,17 @@ def wait_for(condition, pause=0.05):
     return time.monotonic() - began
 
 
-def user_latency(bench, topics, mark, keyspace):
-    """From an event for a changed user to the change in Redis."""
-    bench.database.session.execute(f"UPDATE {keyspace}.user SET lastname = %s WHERE id = %s", (mark, user_id(0)))
+def user_latency(bench, topics, mark):
+    """From an event for a changed user to the change in Redis. No other event names this user."""
+    probe = user_id(bench.users - 1)
+    bench.database.session.execute("UPDATE sunbird.user SET lastname = %s, status = 1 WHERE id = %s", (mark, probe))
     began = time.monotonic()
-    topics.send(topics.audit, [sample_events.audit_event(user_id(0))])
-    wait_for(lambda: bench.redis[12].hget(f"user:{user_id(0)}", "lastname") == mark.encode(), 0.005)
+    topics.send(topics.audit, [sample_events.audit_event(probe)])
+    wait_for(lambda: bench.redis[12].hget(f"user:{probe}", "lastname") == mark.encode(), 0.005)
     return time.monotonic() - began
 
 
-def content_latency(bench, topics, mark, _):
+def content_latency(bench, topics, mark):
     began = time.monotonic()
     topics.send(topics.graph, [sample_events.graph_event("do_probe", {"name": mark})])
     wait_for(lambda: mark.encode() in (bench.redis[5].get("do_probe") or b""), 0.005)
@@ -100,23 +101,23 @@ def sensors(bench):
             "users": (
                 user_latency,
                 topics.audit,
-                lambda n: sample_events.audit_event(user_id(1 + n % (bench.users - 1))),
+                lambda n: sample_events.audit_event(user_id(n % (bench.users - 1))),
             ),
             "content": (content_latency, topics.graph, lambda n: sample_events.content_updated(n % 50_000, n)),
         }
         for name, (latency, topic, event) in kinds.items():
-            idle = latency(bench, topics, next(marks), "sunbird")
+            idle = latency(bench, topics, next(marks))
             bench.report(f"Sensor, {name}: event to cache from idle", f"{idle:.1f} s", "under 15 s", 15 / idle)
             with traffic(lambda numbers: topics.send(topic, map(event, numbers))):  # noqa: B023
-                late = p99([latency(bench, topics, next(marks), "sunbird") for _ in range(200)])
+                late = p99([latency(bench, topics, next(marks)) for _ in range(200)])
             bench.report(f"Sensor, {name}: p99 at 1,000 events/s", f"{late:.2f} s", "under 0.5 s", 0.5 / late)
 
-        user_latency(bench, topics, next(marks), "sunbird")
+        user_latency(bench, topics, next(marks))
         for child in process.children(recursive=True):
             with suppress(psutil.Error):
                 if "spawn_main" in " ".join(child.cmdline()):  # a run's own process
                     child.kill()
-        replaced = user_latency(bench, topics, next(marks), "sunbird")
+        replaced = user_latency(bench, topics, next(marks))
         bench.report("Sensor: a killed run is replaced", f"{replaced:.0f} s", "within 60 s", 60 / replaced)
 
         for name, events, goal in (
@@ -130,7 +131,7 @@ def sensors(bench):
             process.suspend()  # so that the whole backlog is there when the sensor next looks
             topics.send(topic, events)
             process.resume()
-            seconds = latency(bench, topics, next(marks), "sunbird")
+            seconds = latency(bench, topics, next(marks))
             rate = streams.EVENTS / seconds
             bench.report(f"Sensor, {name}: a backlog, run start included", f"{rate:,.0f}/s", f"{goal:,}/s", rate / goal)
 

@@ -17,7 +17,7 @@ API_EVENTS, API_DELAY_MS, API_CONCURRENCY = 60_000, 70, 64
 
 def audit_events(bench, count=EVENTS):
     """Each names a different user."""
-    return (sample_events.audit_event(user_id(n % bench.users)) for n in range(count))
+    return (sample_events.audit_event(user_id(n % (bench.users - 1))) for n in range(count))
 
 
 def graph_events():
@@ -38,7 +38,7 @@ def _drain(options, topic):
     consumer.assign([TopicPartition(topic, partition) for partition in range(2)])
     began, count = time.monotonic(), 0
     while count < EVENTS:
-        for records in consumer.poll(1000).values():
+        for records in consumer.poll(1000, 5000).values():
             count += len([orjson.loads(record.value) for record in records])
     rate = count / (time.monotonic() - began)
     consumer.close()
@@ -67,11 +67,12 @@ def sync(bench):
 
 def api(bench):
     bench.with_user_table()
-    set_behaviour(bench.settings.user_api_url, delay_ms=API_DELAY_MS)
+    set_behaviour(bench.settings.user_api_url, delay_ms=API_DELAY_MS, one_answer=True)
     with bench.topics() as topics:
         topics.send(topics.audit, audit_events(bench, API_EVENTS))
         timed = bench.run("sync", "users", user_source="api")
     set_behaviour(bench.settings.user_api_url)
+    bench.empty()  # its users are all alike now
     rate, limit = API_EVENTS / timed.seconds, API_CONCURRENCY * 1000 / API_DELAY_MS
     bench.report(
         "`sync users`, API at 70 ms",

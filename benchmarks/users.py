@@ -65,7 +65,6 @@ def neighbour(bench):
             client.hgetall(f"user:{user_id(len(waits) % bench.users)}")
             waits.append(time.monotonic() - began)
 
-    client.slowlog_reset()
     reader = threading.Thread(target=read)
     reader.start()
     try:
@@ -73,11 +72,10 @@ def neighbour(bench):
     finally:
         stop.set()
         reader.join()
-    longest = max((entry["duration"] / 1000 for entry in client.slowlog_get(128)), default=10)
     bench.report("`rebuild`, over a full cache", f"{timed}. CPU: {timed.cpu_text}")
     bench.report(
         "A reader's p99 meanwhile",
-        f"{p99(waits) * 1000:.0f} ms; longest command {longest:.0f} ms",
+        f"{p99(waits) * 1000:.0f} ms; longest wait {max(waits) * 1000:.0f} ms",
         "about 20 ms",
         0.02 / p99(waits),
     )

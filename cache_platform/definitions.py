@@ -4,11 +4,11 @@ import dagster as dg
 
 from cache_platform.defs import caches, content, drift, jobs, reports, sensors, sources, streams, users
 from cache_platform.defs.monitoring import monitoring_sensors
-from cache_platform.defs.resources import connections
+from cache_platform.defs.resources import connections, step_outputs
 from cache_platform.defs.stream_checks import stream_checks
 
 
-def build_defs(running: bool = False, executor: dg.ExecutorDefinition = dg.in_process_executor) -> dg.Definitions:
+def build_defs(running: bool = False) -> dg.Definitions:
     """Schedules and sensors start stopped unless `running`.
 
     Steps run in one process by default: each process of its own would spend two seconds on imports.
@@ -30,8 +30,8 @@ def build_defs(running: bool = False, executor: dg.ExecutorDefinition = dg.in_pr
             sensors.cache_sensor(status),
             *monitoring_sensors([key for owner in (*assets, *checks) for key in owner.check_keys], status),
         ],
-        resources={"connections": connections},
-        executor=executor,
+        resources={"connections": connections, "io_manager": step_outputs},
+        executor=dg.in_process_executor,
     )
 
 

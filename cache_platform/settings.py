@@ -80,6 +80,8 @@ class Settings(BaseSettings):
     report_password: SecretStr | None = None
     time_zone: ZoneInfo = ZoneInfo("Asia/Kolkata")
 
+    celery_broker_url: SecretStr | None = None
+    celery_backend_url: SecretStr | None = None
     rebuild_shards: int = Field(1, gt=0)
     webhook_url: SecretStr | None = None
     metrics_file: Path | None = None

@@ -22,7 +22,9 @@ settings.load_profile("seeded")
 def sandbox(tmp_path_factory):
     """TEST_SANDBOX_DIR names a sandbox to use and leave running, which saves its start between runs."""
     kept = os.environ.get("TEST_SANDBOX_DIR")
-    sandbox = Sandbox(Path(kept) if kept else tmp_path_factory.mktemp("sandbox"))
+    sandbox = Sandbox(
+        Path(kept) if kept else tmp_path_factory.mktemp("sandbox"), os.environ.get("TEST_FLAVOUR", "newest")
+    )
     try:
         with warnings.catch_warnings(action="ignore", category=ResourceWarning):
             sandbox.up()

@@ -32,7 +32,8 @@ def test_the_db_number_is_always_in_the_url(given, url):
 
 
 def test_an_env_file_is_read_as_people_save_it(tmp_path):
-    text = "\ufeff# ours\r\nexport CACHE_PLATFORM_CASSANDRA_HOSTS = 'a:1, b:2'\r\ncache_platform_user_source=API\r\nOTHER=1\r\nCACHE_PLATFORM_ENV=\r\n"
+    text = "\ufeff# ours\r\nexport CACHE_PLATFORM_CASSANDRA_HOSTS = 'a:1, b:2'\r\n"
+    text += "cache_platform_user_source=API\r\nOTHER=1\r\nCACHE_PLATFORM_ENV=\r\n"
     (tmp_path / ".env").write_text(text, newline="")
     settings = load_settings()
     assert (settings.cassandra_hosts, settings.user_source, settings.env) == (["a:1", "b:2"], "api", None)

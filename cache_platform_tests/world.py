@@ -23,7 +23,8 @@ from cache_platform.stores.connections import Connections
 from cache_platform.users.store import UserStore
 
 CUSTODIAN = "custodian"
-_made = {}  # keyspace -> the tables written to; making a keyspace is slow, so tests share them and empty them
+# By database and keyspace, the tables written to. Making a keyspace is slow, so tests share them and empty them.
+_made = {}
 
 
 class Result(NamedTuple):
@@ -70,14 +71,14 @@ class World:
     # Commands
 
     def attempt(self, *arguments):
-        out = io.StringIO()
+        out, error = io.StringIO(), None
         with redirect_stdout(out), redirect_stderr(out):
             try:
                 app([str(argument) for argument in arguments], standalone_mode=False)
-            except PlatformError as error:
-                assert "\n" not in str(error)
-                return Result(out.getvalue(), str(error))
-        return Result(out.getvalue(), None)
+            except PlatformError as failure:
+                error = str(failure)
+        assert "\n" not in (error or "")
+        return Result(out.getvalue(), error)
 
     def run(self, *arguments):
         result = self.attempt(*arguments)
@@ -118,7 +119,7 @@ class World:
     def put(self, table, *rows):
         others = dict.fromkeys(COURSE_TABLES, "test_courses") | dict.fromkeys(HIERARCHY_TABLES, "test_hierarchy_store")
         keyspace = others.get(table, self.keyspace)
-        _made[keyspace].add(table)
+        _made[self.database, keyspace].add(table)
         self.database.insert(keyspace, table, rows)
 
     def user(self, user_id, **columns):
@@ -142,11 +143,11 @@ class World:
         return [user["id"] for user, _ in made]
 
     def _emptied(self, keyspace, tables):
-        if keyspace not in _made:
+        if (self.database, keyspace) not in _made:
             self.database.recreate(keyspace, tables)
-        for table in _made.get(keyspace, ()):
+        for table in _made.get((self.database, keyspace), ()):
             self.database.session.execute(f"TRUNCATE {keyspace}.{table}")
-        _made[keyspace] = set()
+        _made[self.database, keyspace] = set()
         return keyspace
 
     # Kafka, the API and Redis

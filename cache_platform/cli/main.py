@@ -4,6 +4,8 @@ import atexit
 import gc
 import signal
 import sys
+import tempfile
+import traceback
 
 import typer
 
@@ -35,3 +37,8 @@ def main() -> None:
         app()
     except PlatformError as error:
         sys.exit(f"Error: {error}")
+    except Exception as error:
+        with tempfile.NamedTemporaryFile("w", prefix="cache-platform-", suffix=".txt", delete=False) as details:
+            traceback.print_exc(file=details)
+        reason = str(error).strip().partition("\n")[0][:200]
+        sys.exit(f"Error: unexpected {type(error).__name__} ({reason}). The details are in {details.name}.")

@@ -15,6 +15,7 @@ from cache_platform.progress import total
 from cache_platform.stores.connections import Connections
 from cache_platform.stores.delta import Table
 from cache_platform.stores.ledger import Fence, Lease
+from cache_platform.stores.pairing import pair
 from cache_platform.streams.journal import Journal
 
 DELETES_REMEMBERED = timedelta(days=14)
@@ -40,7 +41,7 @@ class EntryStore:
 
     def make_ready(self) -> None:
         """Before any write: restore the cache if Redis has lost data, and move in if we have not yet."""
-        self.ledger.catch_up(*self._recorded())
+        self._catch_up()
         if self.ledger.restore_is_due():
             self.restore()
         if not self.tables().log.mark("moved_in"):
@@ -108,7 +109,7 @@ class EntryStore:
     def restore(self) -> int:
         """Write the table as of now to the cache. Returns the number of entries."""
         with self.ledger.filling():
-            self.ledger.catch_up(*self._recorded())
+            self._catch_up()
             tables = self.tables()
             with self.ledger.whole_after(0):
                 return total(f"{self.name} cached", (self.write_back(tables.rows(s).collect()) for s in tables.spans()))
@@ -166,6 +167,10 @@ class EntryStore:
             if self._held_bytes > HELD_BYTES:
                 self.flush()
         return count
+
+    def _catch_up(self) -> None:
+        pair(self.connections.root, self.kind, self.cache.redis)
+        self.ledger.catch_up(*self._recorded())
 
     def _recorded(self) -> tuple[int, int]:
         return self.tables().highest_ticket, Journal(self.connections.root, "content").batch(self.kind)

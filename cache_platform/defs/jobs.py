@@ -1,12 +1,14 @@
 """The jobs over assets, the upkeep job, and their schedules."""
 
+import shutil
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
 from cache_platform.defs import caches, content, drift, reports, streams, users
-from cache_platform.defs.resources import Connected
+from cache_platform.defs.resources import Connected, rebuild_executor
 from cache_platform.operations.upkeep import HISTORY, upkeep
 
 _USER_ASSETS = [users.locations, users.organisations, users.user_metadata, caches.user_cache]
@@ -21,7 +23,10 @@ def _with_own_checks(assets: list[dg.AssetsDefinition]) -> dg.AssetSelection:
 
 
 rebuild_users = dg.define_asset_job(
-    "rebuild_users", _with_own_checks(_USER_ASSETS), description="Users: source to table to cache."
+    "rebuild_users",
+    _with_own_checks(_USER_ASSETS),
+    description="Users: source to table to cache.",
+    executor_def=rebuild_executor(),
 )
 restore_caches = dg.define_asset_job(
     "restore_caches", _with_own_checks(_CACHE_ASSETS), description="Tables to caches, with no load on the source."
@@ -67,6 +72,7 @@ def prune_runs(instance: dg.DagsterInstance, before: datetime) -> int:
     for job in JOB_NAMES:
         for run_id in instance.get_run_ids(dg.RunsFilter(job_name=job, created_before=before)):
             instance.delete_run(run_id)
+            shutil.rmtree(Path(instance.storage_directory(), run_id), ignore_errors=True)  # its output and logs
             pruned += 1
     return pruned
 

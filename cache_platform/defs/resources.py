@@ -1,12 +1,15 @@
-"""The one resource. It has no config, so no secret can reach a run's config or the UI."""
+"""Resources, and where steps run. All come from the settings, so no secret can reach a run's config or the UI."""
 
+import os
 from collections.abc import Iterator
 
 import dagster as dg
 
+from cache_platform.operations.upkeep import STEPS
 from cache_platform.parallel import tuned_for_bulk
-from cache_platform.settings import load_settings
+from cache_platform.settings import load_settings, variable
 from cache_platform.stores.connections import Connections
+from cache_platform.stores.delta import data_dir
 
 Connected = dg.ResourceParam[Connections]
 
@@ -15,3 +18,21 @@ Connected = dg.ResourceParam[Connections]
 def connections() -> Iterator[Connections]:
     with Connections(load_settings()) as opened, tuned_for_bulk():
         yield opened
+
+
+@dg.io_manager(description="What one step hands to the next: counts and file names, never a user's data.")
+def step_outputs(context: dg.InitResourceContext) -> dg.IOManager:
+    """Workers share no disk, so where the data directory is an object store, these go there too."""
+    root = data_dir(load_settings())
+    return dg.FilesystemIOManager(base_dir=str(root / STEPS) if root.protocol else None).create_io_manager(context)
+
+
+def rebuild_executor() -> dg.ExecutorDefinition:
+    """Celery's workers share a rebuild's shards where a broker is set. All other work stays in the run's process."""
+    if not os.environ.get(variable("celery_broker_url")):
+        return dg.in_process_executor
+    from dagster_celery import celery_executor  # of the `cluster` extra
+
+    from_environment = {name: {"env": variable(f"celery_{name}_url")} for name in ("broker", "backend")}
+    executor: dg.ExecutorDefinition = celery_executor.configured(from_environment)
+    return executor

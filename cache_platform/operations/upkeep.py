@@ -17,6 +17,7 @@ from cache_platform.users.erasure import erase_and_prune
 from cache_platform.users.store import UserStore
 from cache_platform.users.tables import UserTables
 
+STEPS = "steps"  # Dagster's hand-overs between steps, where the data directory is an object store
 HISTORY = timedelta(days=30)  # of journals, lists of drift, and Dagster's runs
 
 
@@ -33,6 +34,7 @@ def upkeep(connections: Connections, now: datetime) -> Counter[str]:
         reports_expired=remove_older((root / reports.FOLDER).rglob("*"), expiry.timestamp()),
         drift_lists_expired=remove_older((root / drift.FOLDER).glob("*"), (now - HISTORY).timestamp()),
     )
+    remove_older((root / STEPS).rglob("*"), (now - HISTORY).timestamp())
     for stream in UPDATERS:
         counts["dead_letter_files_expired"] += DeadLetters(root, stream).expire(expiry)
     for table in all_tables(connections):

@@ -1,10 +1,10 @@
 """Makes report files. One batch's trouble fails that batch alone, and leaves no part of a file."""
 
 import io
-import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from itertools import chain
 from typing import NamedTuple
 
 import polars as pl
@@ -23,8 +23,9 @@ from cache_platform.reports.layouts import CONTACTS, Layout
 from cache_platform.settings import Settings
 from cache_platform.spreadsheet import csv_bytes, defused
 from cache_platform.stores.connections import Connections
+from cache_platform.stores.delta import write_whole
 from cache_platform.stores.http import path_segment
-from cache_platform.stores.ring import selecting, token
+from cache_platform.stores.ring import Span, selecting, token
 
 FOLDER = "reports"
 
@@ -66,12 +67,18 @@ def chosen(request: Request, known: Sequence[Batch], typed: Sequence[str] | None
 
 def make(connections: Connections, request: Request, batches: Sequence[Batch]) -> Iterator[Made | Failed]:
     table = inputs.input_table(connections.root, request.kind)
+
+    def laid_out(span: Span) -> Iterator[Made | Failed]:
+        if not (some := [batch for batch in batches if span.after < token(batch.id) <= span.last]):
+            return iter(())
+        narrow, wanted = selecting("batchid", [batch.id for batch in some])
+        return _make_some(connections, request, some, table.scan(narrow).filter(wanted).collect())
+
     with counting("reports made", len(batches)) as advance:
-        for span in inputs.spans_for(table.rows):
-            if some := [batch for batch in batches if span.after < token(batch.id) <= span.last]:
-                narrow, wanted = selecting("batchid", [batch.id for batch in some])
-                yield from _make_some(connections, request, some, table.scan(narrow).filter(wanted).collect())
-                advance(len(some))
+        # The next span's cells are worked out while this one's files are written.
+        for result in chain.from_iterable(ahead(laid_out, inputs.spans_for(table.rows), threads=1)):
+            advance(1)
+            yield result
 
 
 def _make_some(
@@ -147,17 +154,9 @@ def _zipped(name: str, data: bytes, password: str) -> bytes:
 
 def _save(path: UPath, data: bytes) -> str:
     try:
-        if path.protocol:  # an object appears whole or not at all
-            path.write_bytes(data)
-            return str(path)
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        partial = path.with_name(f".{uuid.uuid4()}.part")
-        try:
-            partial.touch(mode=0o600)
-            partial.write_bytes(data)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        if not path.protocol:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_whole(path, data)
     except OSError as error:
         raise PlatformError(f"cannot write to {path.parent}: {error.strerror or error}") from None
     return str(path)

@@ -13,7 +13,7 @@ import polars as pl
 from upath import UPath
 
 from cache_platform.errors import PlatformError
-from cache_platform.parallel import merged
+from cache_platform.parallel import ahead, merged
 from cache_platform.progress import counting
 from cache_platform.reports import rules
 from cache_platform.reports.columns import COLUMNS, PROFILE, Kind
@@ -54,7 +54,10 @@ def build(connections: Connections, batches: Sequence[Batch], kinds: Collection[
             _scan_attempts(
                 connections, scores if "progress" in kinds else None, responses if "response" in kinds else None
             )
-        for span in spans_for(enrolments.rows + max(scores.rows // 4, responses.rows)):
+        for spill in (enrolments, scores, responses):
+            spill.finish()
+
+        def join(span: Span) -> None:
             learners = _with_profiles(enrolments.scan(span).collect(), users).lazy()
             for kind, table in tables.items():
                 rows = learners
@@ -64,6 +67,8 @@ def build(connections: Connections, batches: Sequence[Batch], kinds: Collection[
                     rows = rows.join(responses.scan(span).drop("token"), on=rules.LEARNER, how="left")
                 if len(made := rows.select(table.schema.names()).sort("token").collect()):
                     staged[kind].append(table.stage(made))
+
+        list(ahead(join, spans_for(enrolments.rows + max(scores.rows // 4, responses.rows)), threads=2))
 
     for kind, table in tables.items():
         table.commit(staged[kind], mode="overwrite")
@@ -81,14 +86,15 @@ class _Spill:
         self.rows += len(frame)
         self._held.append(frame)
         if sum(held.estimated_size() for held in self._held) > _SPILL_BYTES:
-            self._write()
+            self.finish()
 
     def scan(self, span: Span) -> pl.LazyFrame:
-        if self._held:
-            self._write()
         return pl.scan_parquet(self._files, glob=False).filter(span.holds)
 
-    def _write(self) -> None:
+    def finish(self) -> None:
+        """Write the rows that are still held."""
+        if not self._held:
+            return
         rows, self._held = pl.concat(self._held), []
         batches = rows.select(pl.col("batchid").unique())
         rows = rows.join(batches.with_columns(tokens(batches["batchid"])), on="batchid").sort("token")

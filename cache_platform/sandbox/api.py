@@ -27,6 +27,7 @@ class Behaviour:
     failure_status: int = 503
     failing_ids: list[str] = field(default_factory=list)
     keyspace: str = "sunbird"
+    one_answer: bool = False  # the first user read stands for all, so that a benchmark does not time the stand-in
     encrypted_contacts: bool = True  # releases before 3.8 leave `encEmail` and `encPhone` out
 
 
@@ -40,6 +41,7 @@ def set_behaviour(url: str, **behaviour: Any) -> dict[str, int]:
 class StandIn:
     def __init__(self, cassandra_port: int) -> None:
         self._rows, self._behaviour, self._seen = UserRows(cassandra_port), Behaviour(), Counter[str]()
+        self._kept: Json | None = None
 
     def application(self) -> web.Application:
         app = web.Application()
@@ -49,7 +51,7 @@ class StandIn:
         return app
 
     async def _set_behaviour(self, request: web.Request) -> web.Response:
-        self._behaviour = Behaviour(**await request.json())
+        self._behaviour, self._kept = Behaviour(**await request.json()), None
         seen, self._seen = self._seen, Counter()
         return web.json_response({name: seen[name] for name in ("calls", "most_at_once")})
 
@@ -70,11 +72,13 @@ class StandIn:
 
     async def _user(self, request: web.Request) -> web.Response:
         with_school = "organisations" in request.query.get("fields", "")
-        user = await self._rows.answer(self._behaviour.keyspace, request.match_info["id"], with_school)
+        user = self._kept or await self._rows.answer(self._behaviour.keyspace, request.match_info["id"], with_school)
         if user is None:
             return _envelope(404, "RESOURCE_NOT_FOUND", "USER_NOT_FOUND")
         if user["isDeleted"] or user["status"] in (0, 2):
             return _envelope(400, "CLIENT_ERROR", "USER_ACCOUNT_BLOCKED")
+        if self._behaviour.one_answer:
+            self._kept = user
         if not self._behaviour.encrypted_contacts:
             del user["encEmail"], user["encPhone"]
         return _envelope(200, "OK", result={"response": user})

@@ -5,7 +5,7 @@ import os
 import socket
 import subprocess
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from filelock import FileLock
 from platformdirs import user_state_path
 
 from cache_platform.errors import PlatformError
-from cache_platform.sandbox.servers import HOST, LAUNCHERS, PORT_NAMES
+from cache_platform.sandbox.servers import HOST, LAUNCHERS, PORT_NAMES, USUAL, Flavour, Site
 from cache_platform.settings import Settings, variable
 
 ENV = "sandbox"
@@ -28,7 +28,8 @@ START_SECONDS = 180
 class Sandbox:
     """One set of servers, with its ports, process ids and data in one folder."""
 
-    def __init__(self, home: Path | None = None) -> None:
+    def __init__(self, home: Path | None = None, flavour: Flavour = "newest") -> None:
+        self.flavour = flavour
         chosen = home or os.environ.get(variable("sandbox_dir")) or user_state_path("cache-platform") / "sandbox"
         self.home = Path(chosen).expanduser().resolve()
 
@@ -36,13 +37,17 @@ class Sandbox:
     def ports(self) -> dict[str, int]:
         return dict(self._read()["ports"])
 
-    def up(self, names: Iterable[str] = tuple(LAUNCHERS)) -> list[str]:
+    def up(self, names: Sequence[str] = USUAL) -> list[str]:
         """Start whichever servers are not running, wait until all answer, and return the ones started."""
+        if self.flavour == "sunbird" and "kafka" in names:
+            names = ["zookeeper", *names]
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         with FileLock(self.home / "lock"):
             state = self._read()
             ports = state["ports"]
-            if not any(map(self.process, LAUNCHERS)) and (not ports or any(map(answers, ports.values()))):
+            if not any(map(self.process, LAUNCHERS)) and (
+                set(ports) != set(PORT_NAMES) or any(map(answers, ports.values()))
+            ):
                 ports = state["ports"] = dict(zip(PORT_NAMES, free_ports(len(PORT_NAMES)), strict=True))
             started = [name for name in names if not self.process(name)]
             for name in started:
@@ -65,7 +70,7 @@ class Sandbox:
         return list(running)
 
     def stopped(self) -> list[str]:
-        return [name for name in LAUNCHERS if not self.process(name)]
+        return [name for name in USUAL if not self.process(name)]
 
     def process(self, name: str) -> psutil.Process | None:
         """A server's live process. Its start time tells it from a stranger that was given the same id later."""
@@ -114,7 +119,7 @@ class Sandbox:
     def _launch(self, name: str, ports: dict[str, int]) -> tuple[int, float]:
         folder = self.home / name
         folder.mkdir(exist_ok=True)
-        command = LAUNCHERS[name](folder, ports)
+        command = LAUNCHERS[name](Site(folder, ports, self.flavour))
         with (folder / "server.log").open("w") as log:
             process = psutil.Popen(
                 command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True

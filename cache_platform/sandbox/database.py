@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any
 
+from cassandra.auth import PlainTextAuthProvider
 from cassandra.cluster import Cluster
 from cassandra.query import UNSET_VALUE, BatchStatement, BatchType, dict_factory
 
@@ -67,9 +68,10 @@ HIERARCHY_TABLES = {"content_hierarchy": "identifier text PRIMARY KEY, hierarchy
 class Database:
     """A session on a loopback port. It takes no host, so it cannot be pointed at a real cluster."""
 
-    def __init__(self, port: int, **options: Any) -> None:
+    def __init__(self, port: int) -> None:
+        superuser = PlainTextAuthProvider("cassandra", "cassandra")  # asked for only in the secured sandbox
         self.session = Cluster(
-            [HOST], port=port, protocol_version=4, schema_metadata_enabled=False, **options
+            [HOST], port=port, protocol_version=4, schema_metadata_enabled=False, auth_provider=superuser
         ).connect()
         self.session.row_factory = dict_factory
         self.session.default_timeout = 120

@@ -15,9 +15,9 @@ from cache_platform.sandbox.servers import HOST
 class Topics:
     """Clients on a loopback port. It takes no host, so it cannot be pointed at a real cluster."""
 
-    def __init__(self, port: int, env: str, **options: Any) -> None:
+    def __init__(self, port: int, env: str) -> None:
         self.audit, self.graph = f"{env}.telemetry.audit", f"{env}.learning.graph.events"
-        self.options = {"bootstrap_servers": f"{HOST}:{port}"} | options
+        self.options = {"bootstrap_servers": f"{HOST}:{port}"}
         self.admin = KafkaAdminClient(**self.options)
 
     @cached_property

@@ -62,7 +62,8 @@ class Cassandra:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.throttle = Throttle(settings.cassandra_rows_per_second)
-        with _explained():
+        # A data centre that the cluster lacks looks like a cluster that does not answer.
+        with _explained(f" and {variable('cassandra_local_dc')}" if settings.cassandra_local_dc else ""):
             self._cluster = _cluster(settings)
             self.session = self._cluster.connect()
         if not self._cluster.metadata.partitioner.endswith("Murmur3Partitioner"):
@@ -203,7 +204,7 @@ def _cluster(settings: Settings) -> Any:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _explained(also: str = "") -> Iterator[None]:
     hosts = variable("cassandra_hosts")
     try:
         yield
@@ -221,4 +222,4 @@ def _explained() -> Iterator[None]:
         if any("certificate verify failed" in str(cause) for cause in causes):
             raise PlatformError(f"Cassandra's certificate is not trusted. Check {variable('tls_ca_file')}.") from None
         cause = type(causes[0] if causes else error).__name__
-        raise OutageError(f"Cassandra did not answer ({cause}). Check {hosts}.") from None
+        raise OutageError(f"Cassandra did not answer ({cause}). Check {hosts}{also}.") from None

@@ -42,7 +42,9 @@ class File(NamedTuple):
 
 
 def data_dir(settings: Settings) -> UPath:
-    root = UPath(settings.data_dir)
+    if "://" in settings.data_dir and not settings.data_dir.startswith("s3://"):
+        raise PlatformError(f"{variable('data_dir')} must be a folder, or a URL like s3://bucket/folder.")
+    root = UPath(settings.data_dir, use_listings_cache=False)  # other machines write there too
     return root if root.protocol else UPath(Path(settings.data_dir).expanduser().resolve())
 
 
@@ -197,7 +199,9 @@ class Table:
         configuration = {
             _FORMAT_KEY: str(FORMAT),
             "delta.dataSkippingStatsColumns": ",".join(name for name in _INDEXED if name in self.schema) or None,
+            # A log gets thousands of commits a day, and whoever opens it reads all that it remembers.
             "delta.logRetentionDuration": "interval 1 days",
+            "delta.deletedFileRetentionDuration": "interval 6 hours",
         }
         return DeltaTable.create(
             str(make_folder(self.root, self.name)),
@@ -212,6 +216,20 @@ def spans_of(files: Sequence[File], within: Span = RING) -> list[Span]:
     """`within`, cut so that each part holds about one piece of these files' rows."""
     pieces = max(sum(file.rows for file in files) / PIECE_ROWS, sum(file.size for file in files) / PIECE_BYTES)
     return within.split(max(math.ceil(pieces * within.share), 1))
+
+
+def write_whole(path: UPath, data: bytes) -> None:
+    """The file appears complete or not at all, and only its owner can read it."""
+    if path.protocol:  # an object store does that by itself
+        path.write_bytes(data)
+        return
+    partial = path.with_name(f"{path.name[:100]}.{uuid.uuid4().hex}.part")
+    try:
+        partial.touch(mode=0o600)
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def remove_older(paths: Iterable[UPath], before: float) -> int:

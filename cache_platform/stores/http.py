@@ -33,14 +33,15 @@ class Api(Generic[Answer]):
         headers: Mapping[str, str] | None = None,
     ) -> None:
         try:
-            self._base = URL(settings.need(setting))
+            base = URL(settings.need(setting))
         except ValueError:
-            self._base = URL()
-        if self._base.scheme not in ("http", "https") or not self._base.host:
+            base = URL()
+        if base.scheme not in ("http", "https") or not base.host:
             raise PlatformError(f"{variable(setting)} is not a URL like http://host:9000.")
+        self._prefix = f"{str(base).rstrip('/')}/"
         self._interpret, self._concurrency = interpret, settings.api_concurrency
         self._throttle = Throttle(settings.api_calls_per_second)
-        tls = ssl.create_default_context(cafile=settings.tls_ca_file) if self._base.scheme == "https" else True
+        tls = ssl.create_default_context(cafile=settings.tls_ca_file) if base.scheme == "https" else True
 
         async def connect() -> aiohttp.ClientSession:
             return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, ssl=tls), headers=headers)
@@ -85,7 +86,7 @@ class Api(Generic[Answer]):
     async def _call(self, path: str, timeout: float) -> Answer:
         if wait := self._throttle.wait_for(1):
             await asyncio.sleep(wait)
-        url = URL(f"{str(self._base).rstrip('/')}/{path}", encoded=True)
+        url = URL(self._prefix + path, encoded=True)
         try:
             async with self._session.get(url, allow_redirects=False, timeout=aiohttp.ClientTimeout(timeout)) as reply:
                 return self._interpret(reply.status, await reply.read())

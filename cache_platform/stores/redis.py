@@ -21,6 +21,7 @@ KEYS_PER_CALL = 1000
 class Redis:
     def __init__(self, settings: Settings, cache: str) -> None:
         url, self.setting = settings.redis_address(cache)
+        self.address = urlsplit(url).netloc.rpartition("@")[2] + urlsplit(url).path  # with no login
         try:
             self._client = _client(url, settings)
         except ValueError:

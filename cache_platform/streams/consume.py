@@ -18,7 +18,7 @@ from cache_platform.streams.journal import Entry, Gap, hour_of
 from cache_platform.streams.status import Status, has_reached, status
 from cache_platform.streams.updater import Fences, Outcome, Updater
 
-FLUSH_SECONDS = 3
+FLUSH_SECONDS = 5
 FLUSH_BYTES = 48 * 2**20  # of messages; what is held for the logs grows with them
 STALL_SECONDS = 60
 FLOOD = 1000  # dead letters in excess of good messages

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import polars as pl
 from upath import UPath
 
-from cache_platform.stores.delta import make_folder, storage_errors
+from cache_platform.stores.delta import make_folder, storage_errors, write_whole
 from cache_platform.stores.kafka import Message
 
 FOLDER = "dead_letters"
@@ -48,8 +48,7 @@ class DeadLetters:
             name or f"{_stamp(datetime.now(UTC))}-{uuid.uuid4()}.parquet"
         )
         with storage_errors():
-            file.with_suffix(".part").write_bytes(data.getvalue())
-            file.with_suffix(".part").rename(file)
+            write_whole(file, data.getvalue())
 
     def listing(self) -> pl.DataFrame:
         """Place and reason of each, without the message. One that was consumed twice is listed once."""

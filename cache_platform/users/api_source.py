@@ -12,6 +12,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_e
 
 from cache_platform.errors import OutageError
 from cache_platform.frames import conformed
+from cache_platform.parallel import ahead
 from cache_platform.settings import variable
 from cache_platform.stores.connections import Connections
 from cache_platform.stores.http import Api, CallFailedError, path_segment
@@ -21,6 +22,7 @@ from cache_platform.users import rules
 from cache_platform.users.fields import COPIED, DELETED, USER
 from cache_platform.users.source import Reading, Stored
 
+CALLS_PER_PART = 2048
 PATIENCE_SECONDS = 30
 Json = dict[str, Any]
 _HIDDEN_CODES = ("USER_ACCOUNT_BLOCKED", "UOS_USRRED0006")
@@ -47,7 +49,7 @@ class _Envelope(msgspec.Struct):
 
 class ApiSource:
     absence_removes = False
-    batch_size = 2000
+    batch_size = 5 * CALLS_PER_PART
 
     def __init__(self, connections: Connections) -> None:
         self._custodian = connections.settings.need("custodian_org_id")
@@ -56,7 +58,8 @@ class ApiSource:
         self._has_answered = False
 
     def read(self, ids: Sequence[str], stored: Stored, deleted: Collection[str] = ()) -> Reading:
-        parts = [self._read(batch, stored, deleted) for batch in chunks(ids, self.batch_size)]
+        # Two threads, so that one part's calls are under way while the part before is made into users.
+        parts = list(ahead(lambda part: self._read(part, stored, deleted), chunks(ids, CALLS_PER_PART), threads=2))
         return Reading(
             pl.concat([pl.DataFrame(schema=USER), *(part.users for part in parts)]),
             absent=[user for part in parts for user in part.absent],

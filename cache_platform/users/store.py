@@ -14,6 +14,7 @@ from cache_platform.progress import counting, total
 from cache_platform.stores.connections import Connections
 from cache_platform.stores.delta import PIECE_ROWS
 from cache_platform.stores.ledger import Fence, Lease
+from cache_platform.stores.pairing import pair
 from cache_platform.stores.redis import chunks, is_wrong_type
 from cache_platform.stores.ring import Span, selecting, tokens
 from cache_platform.streams.journal import Journal
@@ -68,6 +69,7 @@ class UserStore:
 
     def prepare(self) -> UserTables:
         """Before any write: make Redis's counters agree with the tables, and move in if we have not yet."""
+        pair(self.connections.root, "user", self.cache.redis)
         tables = self.tables()
         self.ledger.catch_up(tables.highest_ticket, Journal(self.connections.root, "users").batch("user"))
         self.cache.raise_floor(tables.ticket)

@@ -41,8 +41,10 @@ def test_a_bad_line_is_named_and_its_neighbours_load(world):
     "text",
     [
         'identifier,channel,batchcode,status,generated_on,dialcode_index\nab12,0123,"b, 1",,2020-01-02T03:04:05,7.0\n',
-        "\ufeffDial codes\r\n\r\nIDENTIFIER; Channel ;batchCode;Generated On;dialcode_index;\r\n;;;;;\r\nab12;0123;b, 1;2020-01-02T03:04:05;7,0;\r\n",
-        "sep=\t\nidentifier\tchannel\tbatchcode\tgenerated_on\tdialcode_index\nab12\t0123\tb, 1\t2020-01-02T03:04:05\t7",
+        "\ufeffDial codes\r\n\r\nIDENTIFIER; Channel ;batchCode;Generated On;dialcode_index;\r\n"
+        ";;;;;\r\nab12;0123;b, 1;2020-01-02T03:04:05;7,0;\r\n",
+        "sep=\t\nidentifier\tchannel\tbatchcode\tgenerated_on\tdialcode_index\n"
+        "ab12\t0123\tb, 1\t2020-01-02T03:04:05\t7",
     ],
 )
 def test_dial_codes_load_however_the_file_was_saved(world, text):

@@ -57,3 +57,14 @@ def test_an_old_snapshot_is_noticed_and_restored_before_more_is_consumed(world):
     world.audit(audit_event("u", producer="app", cdata=[("UserRole", "late")], ets=1))
     world.run("sync", "users")
     assert world.cached("u")["userlogintype"] == "second"
+
+
+def test_one_deployments_tables_never_reach_anothers_cache_but_do_reach_an_empty_redis(world):
+    world.user("u")
+    world.run("rebuild")
+    world.users_db.hset("user:theirs", "firstname", "Production")
+    world.users_db.move("user:theirs", 1)
+    for db, command in ((1, world.fail), (2, world.run)):
+        world.set(user_redis_url=f"redis://127.0.0.1:{world.sandbox.ports['redis']}/{db}")
+        said = command("restore", "users")
+        assert ("its own CACHE_PLATFORM_DATA_DIR" if db == 1 else "restored 1 entries") in said

@@ -13,7 +13,10 @@ from cache_platform.sandbox.control import isolated_settings
 from cache_platform.sandbox.sample_users import encrypt
 
 LEARNER = {"batchid": "b", "courseid": "c", "userid": "u"}
-KNOWN = "+CnnJXm+TvV0piVsupVVFWC/CKvyB7z7BbGTKUw8nL4USo7vSx1urHaRpkTdoj5+UCmjpjIX9bhD\nY6lf8f0jpI5Tv+zAnMi3C7RWtzZcdvn4kKkkaY7FgpKnb5cumy6PTQtMGOn7lhkDdxs1iV8l8A=="
+KNOWN = (
+    "+CnnJXm+TvV0piVsupVVFWC/CKvyB7z7BbGTKUw8nL4USo7vSx1urHaRpkTdoj5+UCmjpjIX9bhD\n"
+    "Y6lf8f0jpI5Tv+zAnMi3C7RWtzZcdvn4kKkkaY7FgpKnb5cumy6PTQtMGOn7lhkDdxs1iV8l8A=="
+)
 
 
 def test_the_known_ciphertext_decrypts_however_its_break_is_spelt():

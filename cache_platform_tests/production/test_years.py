@@ -1,0 +1,84 @@
+"""Ninety days of traffic under an injected clock. This file is also the program that lives through them."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from cache_platform.content.store import EntryStore
+from cache_platform.operations.caches import UPDATERS
+from cache_platform.operations.upkeep import all_tables, upkeep
+from cache_platform.sandbox.downloads import programs
+from cache_platform.sandbox.sample_events import audit_event, graph_event
+from cache_platform.sandbox.sample_users import user_id
+from cache_platform.sandbox.topics import Topics
+from cache_platform.settings import load_settings
+from cache_platform.stores.connections import Connections
+from cache_platform.streams.consume import consume
+from cache_platform.users import rebuild
+from cache_platform.users.store import UserStore
+
+pytestmark = pytest.mark.slow
+DAYS = 90
+
+
+def test_ninety_days_leave_the_disk_redis_and_a_ticks_work_flat(world):
+    world.sample(100)
+    world.graph()
+    clock = {"LD_PRELOAD": str(next(programs("libfaketime").parent.rglob("libfaketime.so*"))), "FAKETIME": f"-{DAYS}d"}
+    clock |= {"FAKETIME_NO_CACHE": "1", "FAKETIME_DONT_FAKE_MONOTONIC": "1", "NO_FAKE_STAT": "1"}
+    lived = subprocess.run([sys.executable, __file__], env=os.environ | clock, capture_output=True, text=True)
+    assert lived.returncode == 0, lived.stderr[-3000:]
+    days = [json.loads(line) for line in lived.stdout.splitlines()]
+    assert days[-1]["time"] - days[0]["time"] > (DAYS - 2) * 86400
+    for measure in ("bytes", "files", "redis_items", "live_files"):
+        earlier, later = (max(day[measure] for day in stretch) for stretch in (days[30:60], days[60:]))
+        assert later <= earlier * 1.1, (measure, [day[measure] for day in days[::5]])
+    world.run("check")
+
+
+def live_a_day(connections, topics, day):
+    users = [user_id(n) for n in range(day % 5, 100, 5)]
+    topics.send(topics.audit, [*(audit_event(user, cdata=[("UserRole", f"role {day % 3}")]) for user in users), b"bad"])
+    topics.send(topics.graph, [graph_event(f"do_{day:02}_{n}", {"name": "New"}) for n in range(10)])
+    topics.send(topics.graph, [graph_event(f"do_{day - 2:02}_{n}", operation="DELETE") for n in range(10)])
+    for kind in UPDATERS.values():
+        consume(kind(connections))
+    store = UserStore(connections)
+    rebuild.publish(store, rebuild.stage(store, *rebuild.plan(store)))
+    store.restore()
+    for cache in ("content", "dialcode"):
+        EntryStore(connections, cache).fold(datetime.now(UTC))
+    upkeep(connections, datetime.now(UTC))
+
+
+def measured(connections):
+    files = [path for path in Path(connections.settings.data_dir).rglob("*") if path.is_file()]
+    for path in files:  # the kernel stamps files with the true time
+        if path.stat().st_mtime > time.time():
+            os.utime(path, (time.time(),) * 2)
+    sizes = {b"hash": "HLEN", b"zset": "ZCARD", b"set": "SCARD", b"string": "EXISTS"}
+    dbs = [connections.redis(cache) for cache in ("user", "content", "dialcode")]
+    return {
+        "time": time.time(),
+        "bytes": sum(path.stat().st_size for path in files),
+        "files": len(files),
+        "live_files": sum(len(table.files) for table in all_tables(connections)),  # what a sensor's tick opens
+        "redis_items": sum(db.call(sizes[db.call("TYPE", key)], key) for db in dbs for key in db.call("KEYS", "*")),
+    }
+
+
+if __name__ == "__main__":
+    settings = load_settings()
+    for day in range(DAYS):
+        os.environ["FAKETIME"] = f"-{DAYS - day}d"
+        port = int(settings.kafka_servers[0].rpartition(":")[2])
+        with Connections(settings) as connections, closing(Topics(port, settings.env)) as topics:
+            live_a_day(connections, topics, day)
+            print(json.dumps(measured(connections)))
