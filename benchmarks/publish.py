@@ -26,14 +26,12 @@ def publish(new_rows):
 def _chart(ratios):
     left, unit, step = 330, 160, 24
     height = step * (len(ratios) + 2)
-    parts = [
-        f'<rect width="100%" height="100%" fill="white"/><text x="{left + unit}" y="16" text-anchor="middle">goal</text>'
-    ]
+    parts = ['<rect width="100%" height="100%" fill="white"/>', f'<text x="{left + unit - 12}" y="16">goal</text>']
     for number, (work, ratio) in enumerate(ratios.items(), 1):
-        y, width = number * step, min(ratio, 2.5) * unit
+        y, width, colour = number * step, min(ratio, 2.5) * unit, "#2e7d5b" if ratio >= 1 else "#c8553d"
         parts.append(
             f'<text x="{left - 8}" y="{y + 14}" text-anchor="end">{escape(work.replace("`", ""))}</text>'
-            f'<rect x="{left}" y="{y + 2}" width="{width:.0f}" height="16" fill="{"#2e7d5b" if ratio >= 1 else "#c8553d"}"/>'
+            f'<rect x="{left}" y="{y + 2}" width="{width:.0f}" height="16" fill="{colour}"/>'
             f'<text x="{left + width + 6:.0f}" y="{y + 14}">{ratio:.2f}</text>'
         )
     parts.append(f'<path d="M{left + unit} 22V{height - step}" stroke="black" stroke-dasharray="3"/>')

@@ -11,9 +11,9 @@ from cache_platform.stores.cassandra import LANES, Cassandra
 from cache_platform.stores.ring import RING
 
 SCANS = [
-    "SELECT userid, courseid, batchid, active, enrolleddate, toUnixTimestamp(enrolled_date), toUnixTimestamp(completedon),"
-    " toJson(contentstatus), toJson(certificates), toJson(issued_certificates) FROM sunbird_courses.user_enrolments"
-    " WHERE token(userid) > ? AND token(userid) <= ?",
+    "SELECT userid, courseid, batchid, active, enrolleddate, toUnixTimestamp(enrolled_date),"
+    " toUnixTimestamp(completedon), toJson(contentstatus), toJson(certificates), toJson(issued_certificates)"
+    " FROM sunbird_courses.user_enrolments WHERE token(userid) > ? AND token(userid) <= ?",
     "SELECT user_id, course_id, batch_id, content_id, attempt_id, total_score, total_max_score,"
     " toUnixTimestamp(last_attempted_on) FROM sunbird_courses.assessment_aggregator"
     " WHERE token(user_id, course_id) > ? AND token(user_id, course_id) <= ?",

@@ -82,7 +82,6 @@ def cassandra(site: Site) -> list[str]:
         "-Dcassandra.ring_delay_ms=0",
         "-Dcassandra.superuser_setup_delay_ms=0",
         "-Dcassandra.shutdown_announce_in_ms=0",
-        "-Dcassandra.test.flush_local_schema_changes=false",  # a flush for each CREATE TABLE makes seeding slow
         f"-Dlogback.configurationFile={folder / 'logback.xml'}",
         *("-cp", jars, "org.apache.cassandra.service.CassandraDaemon"),
     ]
@@ -186,6 +185,9 @@ def s3(site: Site) -> list[str]:
     weed, ports = programs("seaweedfs 4.*") / "weed", site.ports
     options = [f"-{part}.port{kind}={ports[f's3_{part}{kind}']}" for part in _WEED_PARTS for kind in ("", ".grpc")]
     options += [f"-s3.port={ports['s3']}", f"-s3.port.grpc={ports['s3.grpc']}", "-s3.port.iceberg=0"]
+    identity = {"name": LOGIN, "credentials": [{"accessKey": LOGIN, "secretKey": PASSWORD}], "actions": ["Admin"]}
+    (site.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    options += [f"-s3.config={site.folder / 's3.json'}"]
     options += ["-master.telemetry=false", "-master.volumeSizeLimitMB=256", "-volume.max=100"]
     return [str(weed), "server", f"-dir={site.folder}", f"-ip={HOST}", f"-ip.bind={HOST}", "-s3", *options]
 

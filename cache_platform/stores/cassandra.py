@@ -215,7 +215,8 @@ def _explained(also: str = "") -> Iterator[None]:
             f"Cassandra: {error.args[0].partition('message=')[2]}. Check {variable('cassandra_username')}."
         ) from None
     except (*_PASSING, DriverException) as error:
-        causes = [*error.errors.values()] if isinstance(error, NoHostAvailable) else [error]
+        by_host = getattr(error, "errors", None)
+        causes = [*by_host.values()] if isinstance(error, NoHostAvailable) and isinstance(by_host, dict) else [error]
         if any(isinstance(cause, AuthenticationFailed) for cause in causes):
             login = f"{variable('cassandra_username')} and {variable('cassandra_password')}"
             raise PlatformError(f"Cassandra refused the login. Check {login}.") from None

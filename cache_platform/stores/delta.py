@@ -42,10 +42,11 @@ class File(NamedTuple):
 
 
 def data_dir(settings: Settings) -> UPath:
-    if "://" in settings.data_dir and not settings.data_dir.startswith("s3://"):
+    if settings.data_dir.startswith("s3://"):
+        return UPath(settings.data_dir, use_listings_cache=False)  # other machines write there too
+    if "://" in settings.data_dir:
         raise PlatformError(f"{variable('data_dir')} must be a folder, or a URL like s3://bucket/folder.")
-    root = UPath(settings.data_dir, use_listings_cache=False)  # other machines write there too
-    return root if root.protocol else UPath(Path(settings.data_dir).expanduser().resolve())
+    return UPath(Path(settings.data_dir).expanduser().resolve())
 
 
 def make_folder(root: UPath, *parts: str) -> UPath:

@@ -156,9 +156,13 @@ class Topic:
         except errors.AuthorizationError as error:
             raise PlatformError(f"Kafka denied access ({type(error).__name__}). Check {login}.") from None
         except (errors.KafkaError, OSError, ValueError) as error:
-            secured = f", {variable('kafka_tls')}, {variable('tls_ca_file')} and the login"
-            also = secured if self._options["security_protocol"] != "PLAINTEXT" else ""
-            raise OutageError(f"Kafka did not answer ({type(error).__name__}). Check {self._setting}{also}.") from None
+            # The client reports a refused login or certificate as a timeout, so name all that it may be.
+            suspects = [
+                self._setting,
+                *([variable("tls_ca_file")] if "SSL" in self._options["security_protocol"] else []),
+            ]
+            suspects += [login] if "SASL" in self._options["security_protocol"] else []
+            raise OutageError(f"Kafka did not answer ({type(error).__name__}). Check {', '.join(suspects)}.") from None
 
 
 def lag(end: Mapping[int, int], offsets: Mapping[int, int]) -> int:

@@ -8,14 +8,15 @@ import uuid
 from pathlib import Path
 
 import dagster as dg
+import fsspec
 import psutil
 import pytest
-import requests
 import yaml
 from tenacity import Retrying, stop_after_delay, wait_fixed
 
 from cache_platform.sandbox.demo import stop_family
 from cache_platform.sandbox.sample_events import audit_event, graph_event
+from cache_platform.sandbox.servers import LOGIN, PASSWORD
 from cache_platform_tests.world import eventually
 
 pytestmark = pytest.mark.slow
@@ -28,13 +29,11 @@ def world(world, monkeypatch):
     world.sandbox.up(["s3", "postgres"])
     ports, bucket = world.sandbox.ports, f"test-{uuid.uuid4().hex[:8]}"
     endpoint = f"http://127.0.0.1:{ports['s3']}"
-    Retrying(stop=stop_after_delay(60), wait=wait_fixed(1))(
-        lambda: requests.put(f"{endpoint}/{bucket}", timeout=10).raise_for_status()
-    )
-    aws = {"ENDPOINT_URL": endpoint, "ALLOW_HTTP": "true", "REGION": "local", "EC2_METADATA_DISABLED": "true"}
-    for name, value in (aws | {"ACCESS_KEY_ID": "any", "SECRET_ACCESS_KEY": "any"}).items():
+    aws = {"ENDPOINT_URL": endpoint, "ALLOW_HTTP": "true", "REGION": "us-east-1", "EC2_METADATA_DISABLED": "true"}
+    for name, value in (aws | {"ACCESS_KEY_ID": LOGIN, "SECRET_ACCESS_KEY": PASSWORD}).items():
         monkeypatch.setenv(f"AWS_{name}", value)
-    monkeypatch.setenv("DAGSTER_POSTGRES_URL", f"postgresql://postgres@127.0.0.1:{ports['postgres']}/postgres")
+    Retrying(stop=stop_after_delay(40), wait=wait_fixed(1), reraise=True)(fsspec.filesystem("s3").mkdir, bucket)
+    monkeypatch.setenv("DAGSTER_POSTGRES_URL", f"postgresql+psycopg2://postgres@127.0.0.1:{ports['postgres']}/postgres")
     world.set(data_dir=f"s3://{bucket}/data")
     return world
 
@@ -99,8 +98,6 @@ def test_two_workers_share_a_rebuild_and_a_killed_one_does_not_stop_the_next(wor
             "worker",
             "--concurrency",
             "1",
-            "--prefetch-multiplier",
-            "1",
             "-n",
             name,
         )
@@ -141,8 +138,6 @@ def test_two_workers_share_a_rebuild_and_a_killed_one_does_not_stop_the_next(wor
         "celery_worker",
         "worker",
         "--concurrency",
-        "1",
-        "--prefetch-multiplier",
         "1",
         "-n",
         "three",

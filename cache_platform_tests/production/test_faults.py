@@ -8,7 +8,9 @@ from contextlib import suppress
 import psutil
 import pytest
 import redis
+from tenacity import Retrying, stop_after_delay, wait_fixed
 
+from cache_platform.sandbox.control import answers
 from cache_platform.sandbox.downloads import programs
 from cache_platform.stores import cassandra
 from cache_platform_tests.streams.test_kills import Model
@@ -59,11 +61,11 @@ def traffic(world):
 @pytest.mark.parametrize("server", ["redis", "kafka", "cassandra"])
 def test_a_server_is_killed_and_restarted(world, traffic, server):
     world.sandbox.process(server).kill()
-    eventually(lambda: world.sandbox.stopped())
+    eventually(lambda: world.sandbox.stopped() and not answers(world.sandbox.ports[server]))
     if server == "redis":  # it comes back empty
         traffic.send(2)
     world.sandbox.up()
-    eventually(lambda: all(host.is_up for host in world.database.session.cluster.metadata.all_hosts()), 120)
+    Retrying(stop=stop_after_delay(120), wait=wait_fixed(1))(world.change, "u0", status=1)  # the test's own session
     traffic.assert_it_comes_right()
 
 
