@@ -136,6 +136,20 @@ def sensors(bench):
             bench.report(f"Sensor, {name}: a backlog, run start included", f"{rate:,.0f}/s", f"{goal:,}/s", rate / goal)
 
 
+def hour_change(bench):
+    """Waits for the top of the hour, when one run ends and the sensor starts the next."""
+    hour = (time.time() + 45) // 3600 * 3600 + 3600
+    time.sleep(hour - 45 - time.time())
+    waits = []
+    with bench.topics() as topics, daemon(bench):
+        while time.time() < hour + 25:
+            waits.append((time.time(), content_latency(bench, topics, f"mark {time.time()}.")))
+    longest = max(wait for sent, wait in waits if sent > hour - 5)
+    bench.report(
+        "Sensor, content: event to cache at the change of hour", f"{longest:.1f} s", "under 15 s", 15 / longest
+    )
+
+
 def checks_under_traffic(bench):
     """With no damage, twenty checks in a row must report nothing. A command that finds drift fails the benchmark."""
     bench.once("checked-users", lambda database: seed_users(database, SampleUsers(CHECKED_USERS), "checked"))

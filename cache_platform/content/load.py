@@ -96,11 +96,13 @@ def _dialcodes(path: Path) -> Iterator[Line]:
 
 def _dialcode(names: list[str], cells: list[str]) -> Properties | str:
     if any(cells[len(names) :]) or (len(cells) == 1 and len(names) > 1):
-        return f"{len(cells)} cells under {len(names)} headings"
+        return f"{len(cells)} cell(s) under {len(names)} headings"
     row: Properties = {name: cell for name, cell in zip(names, cells, strict=False) if name and cell != "null"}
     for name in ("channel", "identifier"):
         if re.fullmatch(r"\d[.,]\d+E\+\d+", row.get(name, ""), re.IGNORECASE):
             return f"a spreadsheet has turned the {name} into the number {row[name]}; export the column as text"
+    if re.fullmatch(r"[1-9]\d{15,}", row.get("channel", "")):
+        return f"the channel {row['channel']} has lost its leading zero; export the column as text"
     if re.search(r"\s", row.get("identifier", "")):
         return "the identifier is not a dial code"
     if index := row.get("dialcode_index"):

@@ -39,7 +39,8 @@ _LOGBACK = """<configuration><appender name="out" class="ch.qos.logback.core.Con
 
 def cassandra(site: Site) -> list[str]:
     folder, ports, old = site.folder, site.ports, site.flavour == "sunbird"
-    jars = classpath(f"org.apache.cassandra:cassandra-all:{'3.11.17' if old else '5.0.9'}")
+    parts = ["all:3.11.17", "thrift:3.11.17"] if old else ["all:5.0.9"]
+    jars = classpath(*(f"org.apache.cassandra:cassandra-{part}" for part in parts))
     seeds = [{"seeds": HOST if old else f"{HOST}:{ports['cassandra_storage']}"}]
     config: dict[str, Any] = {
         "cluster_name": "sandbox",

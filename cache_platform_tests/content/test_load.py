@@ -58,7 +58,8 @@ def test_dial_codes_load_however_the_file_was_saved(world, text):
     [
         (b"ab12,0123\n", "no header row"),
         (b"identifier,channel\nab12,1.2679E+16\n", "a spreadsheet has turned the channel"),
-        (b"identifier,channel\nab12,01,extra\n", "line 2: 3 cells under 2 headings"),
+        (b"identifier,channel\nab12,126789012345678000\n", "lost its leading zero"),
+        (b"identifier,channel\nab12,01,extra\n", "line 2: 3 cell(s) under 2 headings"),
         (b'identifier,channel\nab12,"01\n', "broken quoting"),
         ("identifier\nab12\n".encode("utf-16"), "not UTF-8"),
         (None, "No such file"),

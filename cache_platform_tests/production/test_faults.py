@@ -11,8 +11,8 @@ import redis
 from tenacity import Retrying, stop_after_delay, wait_fixed
 
 from cache_platform.sandbox.control import answers
-from cache_platform.sandbox.downloads import programs
 from cache_platform.stores import cassandra
+from cache_platform_tests.production.clock import shifted_clock
 from cache_platform_tests.streams.test_kills import Model
 from cache_platform_tests.world import eventually
 
@@ -119,14 +119,13 @@ def test_cassandra_stalls_in_the_middle_of_a_scan(world, traffic, monkeypatch):
 
 
 def test_the_updaters_clocks_are_a_minute_ahead_then_a_minute_behind(world, traffic, monkeypatch):
-    library = next(programs("libfaketime").parent.rglob("libfaketime.so*"))
     for skew in ("+60", "-60"):
         for run in traffic.runs:
             run.terminate(), run.wait()
         traffic.send(0)
         with monkeypatch.context() as skewed:
-            for name, value in {"LD_PRELOAD": library, "FAKETIME": skew, "FAKETIME_DONT_FAKE_MONOTONIC": 1}.items():
-                skewed.setenv(name, str(value))
+            for name, value in shifted_clock(world.folder, skew).items():
+                skewed.setenv(name, value)
             traffic.follow()
         world.run("rebuild")
         traffic.send(3)

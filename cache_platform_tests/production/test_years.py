@@ -14,7 +14,6 @@ import pytest
 from cache_platform.content.store import EntryStore
 from cache_platform.operations.caches import UPDATERS
 from cache_platform.operations.upkeep import all_tables, upkeep
-from cache_platform.sandbox.downloads import programs
 from cache_platform.sandbox.sample_events import audit_event, graph_event
 from cache_platform.sandbox.sample_users import user_id
 from cache_platform.sandbox.topics import Topics
@@ -29,10 +28,11 @@ DAYS = 90
 
 
 def test_ninety_days_leave_the_disk_redis_and_a_ticks_work_flat(world):
+    from cache_platform_tests.production.clock import shifted_clock  # not there when this runs as the program
+
     world.sample(100)
     world.graph()
-    clock = {"LD_PRELOAD": str(next(programs("libfaketime").parent.rglob("libfaketime.so*"))), "FAKETIME": f"-{DAYS}d"}
-    clock |= {"FAKETIME_NO_CACHE": "1", "FAKETIME_DONT_FAKE_MONOTONIC": "1", "NO_FAKE_STAT": "1"}
+    clock = shifted_clock(world.folder, f"-{DAYS}d")
     lived = subprocess.run([sys.executable, __file__], env=os.environ | clock, capture_output=True, text=True)
     assert lived.returncode == 0, lived.stderr[-3000:]
     days = [json.loads(line) for line in lived.stdout.splitlines()]
@@ -75,9 +75,11 @@ def measured(connections):
 
 
 if __name__ == "__main__":
-    settings = load_settings()
+    settings, began = load_settings(), time.time()
     for day in range(DAYS):
         os.environ["FAKETIME"] = f"-{DAYS - day}d"
+        while time.time() < began + day * 86400:  # libfaketime reads it again within a second or two
+            time.sleep(0.05)
         port = int(settings.kafka_servers[0].rpartition(":")[2])
         with Connections(settings) as connections, closing(Topics(port, settings.env)) as topics:
             live_a_day(connections, topics, day)
