@@ -68,10 +68,20 @@ def ids(path: Path) -> list[str]:
     return list(dict.fromkeys(chain.from_iterable(cells for _, cells in rows)))
 
 
+def _standard(line: str, separator: str) -> str:
+    """cqlsh escapes a quote with a backslash, where everyone else doubles it."""
+    if not re.search(r'\\"(?!")', line):
+        return line
+    cells = next(csv.reader([line], delimiter=separator, escapechar="\\"))
+    return separator.join('"' + cell.replace('"', '""') + '"' for cell in cells) + "\n"
+
+
 def _rows(
     path: Path, rest: Iterator[str], separator: str, header: list[str], skipped: int
 ) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
+    reader = csv.reader(
+        (_standard(line, separator) for line in rest), delimiter=separator, skipinitialspace=True, strict=True
+    )
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]

@@ -39,7 +39,7 @@ def spans_for(rows: int) -> list[Span]:
 def build(connections: Connections, batches: Sequence[Batch], kinds: Collection[Kind]) -> dict[Kind, Counter[str]]:
     """Replace these kinds' tables, and return the counts for each."""
     users = UserTables(connections.root)
-    if not (users.ticket or users.log.files):
+    if not users.ticket:
         raise PlatformError("There is no user table yet. Run `cache-platform rebuild` first.")
     courses = {batch.course_id: batch.course for batch in batches}
     leaves = _pairs("leaf", {name: course.leaves for name, course in courses.items()})

@@ -171,8 +171,10 @@ class Table:
                 groups[-1].append(file)
         for group in groups:
             if len(group) > 1:
-                rows = self.scan(files=group).sort("token").collect()
-                self.commit([self.stage(rows.filter(span.holds)) for span in spans_of(group)], group)
+                pieces = [rows := self.scan(files=group).collect()]
+                if "token" in self.schema:
+                    pieces = [rows.filter(span.holds).sort("token") for span in spans_of(group)]
+                self.commit([self.stage(piece) for piece in pieces if len(piece)], group)
 
     def vacuum(self, before: datetime) -> int:
         """Delete the files, committed or not, that the table has not needed since this time. Returns how many."""

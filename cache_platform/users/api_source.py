@@ -33,7 +33,12 @@ _JSON_KEYS = {
     "language": "language",
 }
 # What the API may be unable to tell, and the columns that then keep their stored value.
-_GAPS = {"email": ["email"], "phone": ["phone"], "language": ["language"], "school": ["schoolname", "schooludisecode"]}
+_GAPS = {
+    "email": ["email"],
+    "phone": ["phone"],
+    "language": ["language"],
+    "school": ["schoolid", "schoolname", "schooludisecode"],
+}
 
 
 class _NoUser(Enum):

@@ -53,6 +53,7 @@ CACHED = {
 TABLE_ONLY = {
     "username": Field("First name, a space, last name. Never the login name."),
     "framework_other": Field("JSON object of the framework's other keys. The cache has each as `framework_<key>`."),
+    "schoolid": Field("Id of the organisation or location that gave the school."),
     "locationids": Field("Ids of the user's locations, so that a rename finds them.", dtype=pl.List(pl.String)),
     "organisationids": Field("Ids of the active memberships besides the root.", dtype=pl.List(pl.String)),
     "malformed": Field("Source columns that held malformed JSON, joined by commas."),

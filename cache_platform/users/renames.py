@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import polars as pl
 
+from cache_platform.users.fields import USER
 from cache_platform.users.rules import LEVELS
 from cache_platform.users.store import UserStore
 from cache_platform.users.tables import UserTables
@@ -12,11 +13,7 @@ MOST_USERS = 100_000  # beyond this a rebuild is quicker than reading them one b
 _WITNESSES = 3
 _SCHOOL = ["schoolname", "schooludisecode"]
 # Each column that refers to such an id, and the cached values that it may have supplied.
-_ROLES = {
-    "rootorgid": [pl.col("orgname"), pl.when(pl.col("organisationids").is_null()).then(pl.col(_SCHOOL))],
-    "organisationids": [pl.col(_SCHOOL)],
-    "locationids": [pl.col(*LEVELS), pl.when(pl.col("organisationids").is_null()).then(pl.col(_SCHOOL))],
-}
+_ROLES = {"rootorgid": ["orgname"], "schoolid": _SCHOOL, "organisationids": _SCHOOL, "locationids": list(LEVELS)}
 
 
 def stale_users(store: UserStore, changed: Collection[str]) -> list[str] | None:
@@ -36,9 +33,9 @@ def stale_users(store: UserStore, changed: Collection[str]) -> list[str] | None:
 
 
 def _references(users: pl.LazyFrame, ids: Collection[str]) -> pl.LazyFrame:
-    def of(role: str, values: list[pl.Expr]) -> pl.LazyFrame:
+    def of(role: str, values: list[str]) -> pl.LazyFrame:
         rows = users.select("userid", id=role, values=pl.struct(values).hash())
-        return (rows if role == "rootorgid" else rows.explode("id")).filter(pl.col("id").is_in(list(ids)))
+        return (rows.explode("id") if USER[role].is_nested() else rows).filter(pl.col("id").is_in(list(ids)))
 
     return pl.concat(of(*role) for role in _ROLES.items())
 

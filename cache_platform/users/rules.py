@@ -58,7 +58,8 @@ def _derived(custodian: str) -> dict[str, pl.Expr]:
     return {
         "userid": pl.col("id"),
         "username": pl.concat_str("firstname", "lastname", separator=" ", ignore_nulls=True),
-        "schoolname": _school("school.name", "place.school"),
+        "schoolid": _school("school.id", "place.school_id"),
+        "schoolname": _school("school.name", "place.school_name"),
         "schooludisecode": _school("school.code", "place.school_code"),
         "usertype": _user_types("type"),
         "usersubtype": _user_types("subtype"),
@@ -121,8 +122,7 @@ def _places(users: pl.LazyFrame, locations: pl.LazyFrame) -> pl.LazyFrame:
     listed = lists.select("list", id="locationids").explode("id").with_row_index("position")
     found = listed.join(locations, on="id").sort("position").with_columns(location_type)
     first = {kind: pl.col("name").filter(type=kind).first() for kind in LEVELS}
-    first |= {"place.school": pl.col("name").filter(type="school").first()}
-    first |= {"place.school_code": pl.col("code").filter(type="school").first()}
+    first |= {f"place.school_{part}": pl.col(part).filter(type="school").first() for part in ("id", "name", "code")}
     named = lists.join(found.group_by("list").agg(**first, found=pl.len()), on="list", how="left")
     return named.with_columns(unresolved=pl.col("found").fill_null(0) < pl.col("locationids").list.len())
 

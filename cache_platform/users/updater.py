@@ -11,7 +11,7 @@ from cache_platform.settings import variable
 from cache_platform.stores.connections import Connections
 from cache_platform.stores.delta import Table
 from cache_platform.stores.kafka import Message
-from cache_platform.stores.ledger import STATE, Fence
+from cache_platform.stores.ledger import STATE, Fence, Lease
 from cache_platform.stores.redis import OURS
 from cache_platform.stores.ring import tokens
 from cache_platform.streams.dead_letters import DeadLetter
@@ -89,6 +89,8 @@ class UserUpdater(Updater[Work]):
     def settle(self, fences: Fences, last: bool) -> Counter[str]:
         redis, counts = self._store.cache.redis, Counter[str]()
         while (last or time.monotonic() > self._settle_at) and (ids := redis.call("SRANDMEMBER", RENAMED, 5000)):
+            if not self.last_full_read() and Lease(redis, "rebuild").is_held():
+                break  # the first rebuild may have the old name, and its users cannot be found until it publishes
             began = time.monotonic()
             if (stale := renames.stale_users(self._store, [raw.decode() for raw in ids])) is None:
                 fences["user"].note(rebuild_wanted=self.ledger.take_ticket())

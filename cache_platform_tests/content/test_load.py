@@ -70,3 +70,11 @@ def test_an_unusable_file_says_why(world, data, said):
         (world.folder / "codes.csv").write_bytes(data)
     assert said in world.fail("load", "dialcodes", "codes.csv")
     assert world.entries(world.dialcode_db) == {}
+
+
+def test_json_in_a_cell_survives_both_ways_of_quoting(world):
+    lines = ["identifier,metadata", r'A,"{\"a\":1,\"b\":2}"', r"B,{\"a\":1}", r'C,"{""a"":""\u0939 \""x\""""}"']
+    (world.folder / "codes.csv").write_text("\n".join(lines))
+    world.run("load", "dialcodes", "codes.csv")
+    cached = {code: entry["metadata"] for code, entry in world.entries(world.dialcode_db).items()}
+    assert cached == {"A": '{"a":1,"b":2}', "B": '{"a":1}', "C": r'{"a":"\u0939 \"x\""}'}

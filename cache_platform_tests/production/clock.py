@@ -9,6 +9,5 @@ def shifted_clock(folder, shift):
         "LD_PRELOAD": str(next(programs("libfaketime").parent.rglob("libfaketimeMT.so*"))),
         "PYTHONPATH": str(folder),
         "FAKETIME": shift,
-        "FAKETIME_FORCE_MONOTONIC_FIX": "0",  # or every timed wait spins
         **dict.fromkeys(("FAKETIME_CACHE_DURATION", "FAKETIME_DONT_FAKE_MONOTONIC", "NO_FAKE_STAT"), "1"),
     }

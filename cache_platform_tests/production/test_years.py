@@ -32,7 +32,7 @@ def test_ninety_days_leave_the_disk_redis_and_a_ticks_work_flat(world):
 
     world.sample(100)
     world.graph()
-    clock = shifted_clock(world.folder, f"-{DAYS}d")
+    clock = shifted_clock(world.folder, "+0d")
     lived = subprocess.run([sys.executable, __file__], env=os.environ | clock, capture_output=True, text=True)
     assert lived.returncode == 0, lived.stderr[-3000:]
     days = [json.loads(line) for line in lived.stdout.splitlines()]
@@ -58,11 +58,11 @@ def live_a_day(connections, topics, day):
     upkeep(connections, datetime.now(UTC))
 
 
-def measured(connections):
+def measured(connections, stamped):
     files = [path for path in Path(connections.settings.data_dir).rglob("*") if path.is_file()]
-    for path in files:  # the kernel stamps files with the true time
-        if path.stat().st_mtime > time.time():
-            os.utime(path, (time.time(),) * 2)
+    for path in set(files) - stamped:  # the kernel stamps files with the true time
+        os.utime(path, (time.time(),) * 2)
+    stamped.update(files)
     sizes = {b"hash": "HLEN", b"zset": "ZCARD", b"set": "SCARD", b"string": "EXISTS"}
     dbs = [connections.redis(cache) for cache in ("user", "content", "dialcode")]
     return {
@@ -75,12 +75,12 @@ def measured(connections):
 
 
 if __name__ == "__main__":
-    settings, began = load_settings(), time.time()
+    settings, began, stamped = load_settings(), time.time(), set()
     for day in range(DAYS):
-        os.environ["FAKETIME"] = f"-{DAYS - day}d"
+        os.environ["FAKETIME"] = f"+{day}d"
         while time.time() < began + day * 86400:  # libfaketime reads it again within a second or two
             time.sleep(0.05)
         port = int(settings.kafka_servers[0].rpartition(":")[2])
         with Connections(settings) as connections, closing(Topics(port, settings.env)) as topics:
             live_a_day(connections, topics, day)
-            print(json.dumps(measured(connections)))
+            print(json.dumps(measured(connections, stamped)))

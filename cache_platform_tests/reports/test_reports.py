@@ -261,3 +261,9 @@ def test_the_content_table_overrides_the_hierarchys_root(world):
     world.run("sync", "content")
     world.set(env="test")
     assert "course c1 does not ask for consent" in world.fail("report", "userinfo", "--batch", "b1", "--org", "board")
+
+
+def test_a_table_of_only_the_users_that_events_named_makes_no_report(world):
+    world.set(data_dir=world.folder / "new")
+    world.run("rebuild", "--id", "a")
+    assert "Run `cache-platform rebuild` first" in world.fail("report", "progress", "--batch", "b1")

@@ -6,6 +6,7 @@ from kafka import KafkaProducer, TopicPartition
 
 from cache_platform.content.updater import ContentUpdater
 from cache_platform.sandbox.sample_events import audit_event, graph_event
+from cache_platform.streams import consume
 from cache_platform.streams.status import status
 from cache_platform_tests.world import eventually
 
@@ -147,3 +148,14 @@ def test_a_run_that_wakes_from_a_pause_writes_nothing(world):
         paused.send_signal(signal.SIGCONT)
         assert "Another run took over" in paused.stdout.readline()
         assert "c" not in world.entries()
+
+
+def test_small_files_are_compacted_and_lose_nothing(world, monkeypatch):
+    monkeypatch.setattr(consume, "COMPACT_AT_FILES", 3)
+    for name in "abcd":
+        world.graph(*nodes(name))
+        world.run("sync", "content")
+    updater = ContentUpdater(world.connections())
+    assert [len(table.files) < 3 for table in (updater.logs()[0], updater.journal().table)] == [True, True]
+    assert status(updater).lag == 0
+    assert "0 of 4 entries differ" in world.run("check", "content")

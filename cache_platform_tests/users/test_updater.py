@@ -1,7 +1,7 @@
 import pytest
 
 from cache_platform.sandbox.sample_events import audit_event
-from cache_platform.users import renames
+from cache_platform.users import rebuild, renames
 
 
 def from_app(user, ets=None, **cdata):
@@ -133,3 +133,18 @@ def test_a_rename_of_very_many_asks_for_a_rebuild(world, monkeypatch):
     assert store.ledger.number("rebuild_wanted") > store.tables().ticket
     world.run("rebuild")
     assert store.ledger.number("rebuild_wanted") < store.tables().ticket
+
+
+def test_a_rename_during_the_first_rebuild_reaches_a_school_that_is_a_location(world):
+    world.put("location", {"id": "hut", "name": "Old", "type": "school"})
+    world.put("user_organisation", {"userid": "u", "organisationid": "not a school"})
+    world.user("u", profilelocation='[{"id":"hut"}]')
+    store = world.store()
+    staged = rebuild.stage(store, *rebuild.plan(store))
+    world.put("location", {"id": "hut", "name": "New"})
+    world.audit(audit_event("hut", kind="Location"))
+    world.run("sync", "users")
+    rebuild.publish(store, staged)
+    store.restore()
+    world.run("sync", "users")
+    assert world.cached("u")["schoolname"] == "New"
