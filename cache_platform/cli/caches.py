@@ -27,6 +27,8 @@ def rebuild(
         ran = run("refresh_users", {"refresh_listed_users": {"config": config}})
         ran.end()
         print(f"Users: {phrase(ran.output) or 'none'}.")
+        if ran.output.get("not_removed"):
+            print("The source lacks those that were not removed. `check users --repair` removes them.")
         if failed := ran.output.get("failed"):
             raise PlatformError(f"The User Read API fails on {failed:,} of these users.")
         return

@@ -13,7 +13,7 @@ from cache_platform.content.properties import mistyped, typed
 from cache_platform.content.tables import EntryTables, as_rows, as_stored
 from cache_platform.progress import total
 from cache_platform.stores.connections import Connections
-from cache_platform.stores.delta import Table
+from cache_platform.stores.delta import Table, retried_on_conflict
 from cache_platform.stores.ledger import Fence, Lease
 from cache_platform.stores.pairing import pair
 from cache_platform.streams.journal import Journal
@@ -132,6 +132,7 @@ class EntryStore:
             self._log.commit([] if rows is None else [self._log.stage(rows)], marks=marks)
         self._held, self._held_bytes = [], 0
 
+    @retried_on_conflict
     def fold(self, now: datetime) -> int:
         """Move the log's rows into the table, and forget old deletes. Returns the number of entries."""
         self.make_ready()

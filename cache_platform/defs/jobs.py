@@ -98,12 +98,12 @@ JOB_NAMES = [job.name for job in JOBS]
 
 
 def schedules(running: bool) -> list[dg.ScheduleDefinition]:
-    """Times are India's, where the night is quiet."""
+    """Times are India's, where the night is quiet. None is on the hour in UTC, when the updaters change runs."""
     status = dg.DefaultScheduleStatus.RUNNING if running else dg.DefaultScheduleStatus.STOPPED
     times: list[tuple[str, Any, str]] = [
         ("nightly_rebuild", rebuild_users, "0 1 * * *"),
         ("nightly_fold", fold_logs, "0 3 * * *"),
-        ("nightly_upkeep", upkeep_job, "30 4 * * *"),
+        ("nightly_upkeep", upkeep_job, "0 4 * * *"),
         ("hourly_sample_check", check_samples, "15 * * * *"),
     ]
     return [

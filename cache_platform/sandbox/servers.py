@@ -100,7 +100,6 @@ def kafka(site: Site) -> list[str]:
         "transaction.state.log.min.isr": 1,
         "transaction.state.log.num.partitions": 1,
         "group.initial.rebalance.delay.ms": 0,
-        "log.message.timestamp.after.max.ms": 2**62,  # tests move the clock forward
         "message.max.bytes": 16 * 2**20,
     }
     if site.flavour == "sunbird":

@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import stat
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ import polars as pl
 from deltalake import CommitProperties, DeltaTable, Schema, Transaction
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
 from upath import UPath
 
 from cache_platform.errors import OutageError, PlatformError
@@ -27,6 +29,14 @@ PIECE_BYTES = 8 * 2**20  # the same, for tables of large rows, as compressed on 
 _FORMAT_KEY = "cachePlatform.format"
 # Statistics go into `_delta_log`, which outlives the rows, so only columns of numbers get any.
 _INDEXED = ("token", "ticket")
+
+
+class ConflictError(OutageError):
+    """Two commits removed the same file, as when an updater compacts a log that is being rewritten."""
+
+
+# For work that takes a new snapshot each time it is called.
+retried_on_conflict = retry(retry=retry_if_exception_type(ConflictError), stop=stop_after_attempt(3), reraise=True)
 
 
 class File(NamedTuple):
@@ -55,6 +65,8 @@ def make_folder(root: UPath, *parts: str) -> UPath:
     if not root.protocol:
         with storage_errors():
             root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if root.stat().st_mode & stat.S_ISVTX:  # such as /tmp, which must not be closed to others
+                raise PlatformError(f"{variable('data_dir')} is a folder that all users share. Name one of its own.")
             root.chmod(0o700)
             folder.mkdir(parents=True, exist_ok=True)
     return folder
@@ -65,7 +77,7 @@ def storage_errors() -> Iterator[None]:
     try:
         yield
     except CommitFailedError:
-        raise OutageError("Another run changed the same table at the same moment. Run this one again.") from None
+        raise ConflictError("Another run changed the same table at the same moment. Run this one again.") from None
     except (OSError, DeltaError) as error:
         reason = getattr(error, "strerror", None) or " ".join(str(error).split())[:200]
         raise OutageError(f"Cannot use the data directory ({reason}). Check {variable('data_dir')}.") from None
@@ -146,13 +158,21 @@ class Table:
         actions += [RemoveAction(f.name, True, now) for f in removed]
         schema = Schema.from_arrow(self.schema)
         marked = CommitProperties(app_transactions=[Transaction(*mark) for mark in (marks or {}).items()])
-        with storage_errors():
-            delta = self._delta = self._open() or self._create(schema)
-            known = {field.name for field in delta.schema().fields}
-            if new := [field for field in schema.fields if field.name not in known]:
-                delta.alter.add_columns(new)
-            delta.create_write_transaction(actions, mode, delta.schema(), commit_properties=marked)
-            delta.update_incremental()
+        # Rows that are only added depend on nothing that was read, so they go on top of whatever has been committed.
+        blind = mode == "append" and not removed
+
+        def attempt() -> None:
+            with storage_errors():
+                delta = self._delta = self._open() or self._create(schema)
+                if blind:
+                    delta.update_incremental()
+                known = {field.name for field in delta.schema().fields}
+                if new := [field for field in schema.fields if field.name not in known]:
+                    delta.alter.add_columns(new)
+                delta.create_write_transaction(actions, mode, delta.schema(), commit_properties=marked)
+                delta.update_incremental()
+
+        (retried_on_conflict(attempt) if blind else attempt)()
         self._files = None
 
     def rewrite(self, files: Sequence[File], change: Callable[[pl.LazyFrame], pl.LazyFrame]) -> None:

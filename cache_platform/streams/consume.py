@@ -12,6 +12,7 @@ import msgspec
 from cache_platform.errors import OutageError, PlatformError
 from cache_platform.parallel import merged
 from cache_platform.progress import counting
+from cache_platform.stores.delta import ConflictError
 from cache_platform.stores.ledger import Fence, Ledger
 from cache_platform.streams.batches import Batch, batches
 from cache_platform.streams.journal import Entry, Gap, hour_of
@@ -47,7 +48,7 @@ def consume(
             return Counter(left_to_another_run=1)
     for table in (*updater.logs(), updater.journal().table):
         if len(table.files) >= COMPACT_AT_FILES:
-            with suppress(OutageError):  # upkeep may be rewriting the same files
+            with suppress(ConflictError):  # upkeep may be rewriting the same files
                 table.compact()
     return counts
 

@@ -55,8 +55,6 @@ def wait_until_logged(updater: Updater[Any]) -> bool:
     if not updater.is_configured():
         return True
     wanted, began = status(updater), time.monotonic()
-    if not wanted.latest and not updater.is_running() and not updater.topic.group_offsets(updater.upstream_group()):
-        return False
     while not has_reached(status(updater).start, wanted.bounds):
         if time.monotonic() - began > (60 if updater.is_running() else 15):  # a sensor starts a run within 15 s
             return False

@@ -2,12 +2,14 @@
 
 import polars as pl
 
+from cache_platform.stores.delta import retried_on_conflict
 from cache_platform.stores.ledger import Lease
 from cache_platform.users import rules
 from cache_platform.users.store import UserStore
 from cache_platform.users.tables import newest_app_values
 
 
+@retried_on_conflict
 def erase_and_prune(store: UserStore) -> int:
     """Returns how many users were erased from the rebuilt table. The old files stay until they are vacuumed."""
     tables = store.tables()

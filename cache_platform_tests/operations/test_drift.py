@@ -9,6 +9,8 @@ import pytest
 from cache_platform.operations import caches
 from cache_platform.sandbox import sample_events
 from cache_platform.sandbox.sample_events import audit_event, graph_event
+from cache_platform.streams.consume import consume
+from cache_platform.users.updater import UserUpdater
 from cache_platform_tests.world import eventually
 
 
@@ -173,3 +175,14 @@ def test_live_traffic_raises_no_false_alarm(world):
     finally:
         stop.set()
         sender.join()
+
+
+def test_a_change_whose_updater_is_just_starting_is_no_drift(world):
+    world.user("u")
+    world.run("rebuild")
+    world.change("u", firstname="New")
+    world.audit(audit_event("u"))
+    starting = threading.Timer(2, lambda: consume(UserUpdater(world.connections())))
+    starting.start()
+    assert caches.check(world.store()).drifted == 0
+    starting.join()

@@ -9,5 +9,5 @@ def shifted_clock(folder, shift):
         "LD_PRELOAD": str(next(programs("libfaketime").parent.rglob("libfaketimeMT.so*"))),
         "PYTHONPATH": str(folder),
         "FAKETIME": shift,
-        **dict.fromkeys(("FAKETIME_CACHE_DURATION", "FAKETIME_DONT_FAKE_MONOTONIC", "NO_FAKE_STAT"), "1"),
+        "FAKETIME_DONT_FAKE_MONOTONIC": "1",
     }

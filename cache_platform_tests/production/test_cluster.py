@@ -89,20 +89,11 @@ def test_two_workers_share_a_rebuild_and_a_killed_one_does_not_stop_the_next(wor
     )
     assert machine("control", "dagster", "instance", "migrate").wait() == 0
     instance = dg.DagsterInstance.from_config(str(world.folder / "control"))
-    workers = {
-        name: machine(
-            name,
-            "celery",
-            "-A",
-            "celery_worker",
-            "worker",
-            "--concurrency",
-            "1",
-            "-n",
-            name,
-        )
-        for name in ("one", "two")
-    }
+
+    def worker(name):
+        return machine(name, "celery", "-A", "celery_worker", "worker", "--concurrency", "1", "-n", name)
+
+    workers = {name: worker(name) for name in ("one", "two")}
     machine("control", "dagster-daemon", "run", *DEFINITIONS)
 
     def launch(*options):
@@ -131,17 +122,7 @@ def test_two_workers_share_a_rebuild_and_a_killed_one_does_not_stop_the_next(wor
     assert outcome(killed) == "FAILURE"
     assert world.all_cached() == {}
 
-    machine(
-        "three",
-        "celery",
-        "-A",
-        "celery_worker",
-        "worker",
-        "--concurrency",
-        "1",
-        "-n",
-        "three",
-    )
+    worker("three")
     whole = launch()
     assert outcome(whole) == "SUCCESS"
     assert shard_workers(whole) == {"one", "three"}

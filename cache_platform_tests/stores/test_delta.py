@@ -1,0 +1,43 @@
+import polars as pl
+import pytest
+from upath import UPath
+
+from cache_platform.errors import PlatformError
+from cache_platform.stores.delta import ConflictError, Table
+
+
+def log(folder):
+    return Table(UPath(folder), "log", {"token": pl.Int64})
+
+
+def tokens(folder):
+    return sorted(log(folder).scan().collect()["token"])
+
+
+def test_a_slow_rewrite_keeps_what_was_appended_meanwhile(tmp_path):
+    updater = log(tmp_path)
+    updater.append(pl.DataFrame({"token": [-2, -1]}))
+    files = (upkeep := log(tmp_path)).files
+    for number in range(40):
+        updater.append(pl.DataFrame({"token": [number]}))
+    upkeep.rewrite(files, lambda rows: rows.filter(token=-1))
+    updater.append(pl.DataFrame({"token": [40]}))
+    assert tokens(tmp_path) == list(range(-1, 41))
+
+
+def test_a_late_compaction_cannot_bring_back_rows_that_were_erased(tmp_path):
+    updater = log(tmp_path)
+    for number in range(2):
+        updater.append(pl.DataFrame({"token": [number]}))
+    assert len(updater.files) == 2
+    (upkeep := log(tmp_path)).rewrite(upkeep.files, lambda rows: rows.filter(token=1))
+    with pytest.raises(ConflictError):
+        updater.compact()
+    assert tokens(tmp_path) == [1]
+
+
+def test_a_folder_that_all_share_is_not_made_private(tmp_path):
+    tmp_path.chmod(0o1777)
+    with pytest.raises(PlatformError, match="DATA_DIR"):
+        log(tmp_path).append(pl.DataFrame({"token": [1]}))
+    assert tmp_path.stat().st_mode & 0o777 == 0o777
