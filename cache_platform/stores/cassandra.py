@@ -13,7 +13,10 @@ from cassandra import (
     AuthenticationFailed,
     ConsistencyLevel,
     DriverException,
+    InvalidRequest,
     OperationTimedOut,
+    ReadFailure,
+    ReadTimeout,
     RequestExecutionException,
     Unauthorized,
     UnresolvableContactPoints,
@@ -110,10 +113,21 @@ class TableReader:
     def pages(self, span: Span, rows: int | None = None) -> Iterator[pl.DataFrame]:
         """A span's rows in token order, always at least one page. Each page is retried alone."""
         statement, resume = self._by_span.bind(span), None
-        statement.fetch_size = min(rows or PAGE_ROWS, PAGE_ROWS)
+        most = statement.fetch_size = min(rows or PAGE_ROWS, PAGE_ROWS)
+
+        @_retried
+        def next_page() -> Any:
+            try:
+                return self._session.execute(statement, paging_state=resume)
+            except (ReadFailure, ReadTimeout):
+                # Each null that was written is a tombstone, and Cassandra gives up on a page with too many.
+                statement.fetch_size = statement.fetch_size // 4 + 1
+                raise
+
         while True:
             with _explained():
-                page = _retried(self._session.execute)(statement, paging_state=resume)
+                page = next_page()
+            statement.fetch_size = min(statement.fetch_size + statement.fetch_size // 20 + 1, most)
             yield self._frame(page.current_rows)
             if not (resume := page.paging_state):
                 return
@@ -175,6 +189,10 @@ def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def _said(error: Exception) -> str:
+    return " ".join(str(error).partition("message=")[2].partition(" info=")[0].split())[:300]
+
+
 def _cluster(settings: Settings) -> Any:
     try:
         urls = [urlsplit(f"//{host}") for host in settings.need("cassandra_hosts")]
@@ -211,9 +229,9 @@ def _explained(also: str = "") -> Iterator[None]:
     except UnresolvableContactPoints:
         raise PlatformError(f"No host in {hosts} has an address.") from None
     except Unauthorized as error:
-        raise PlatformError(
-            f"Cassandra: {error.args[0].partition('message=')[2]}. Check {variable('cassandra_username')}."
-        ) from None
+        raise PlatformError(f"Cassandra: {_said(error)}. Check {variable('cassandra_username')}.") from None
+    except (InvalidRequest, ReadFailure) as error:
+        raise OutageError(f"Cassandra refused a query: {_said(error)}. Its own log may say more.") from None
     except (*_PASSING, DriverException) as error:
         by_host = getattr(error, "errors", None)
         causes = [*by_host.values()] if isinstance(error, NoHostAvailable) and isinstance(by_host, dict) else [error]

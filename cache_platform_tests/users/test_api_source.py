@@ -1,4 +1,5 @@
 import json
+import time
 
 import pytest
 from hypothesis import given, settings
@@ -135,6 +136,13 @@ def test_calls_are_concurrent_up_to_the_cap_and_failures_are_retried(world):
     world.run("rebuild", *(f"--id=u{n}" for n in range(100)))
     assert world.api()["most_at_once"] == 10
     assert len(world.all_cached()) == 100
+
+
+def test_the_cap_on_calls_is_shared_by_all_connections(world):
+    world.set(api_calls_per_second=50)
+    source, began = (store := world.store()).source, time.monotonic()
+    assert len(source.read([f"u{n}" for n in range(50)], store.cache.users).absent) == 50
+    assert time.monotonic() - began >= 1  # a floor, which no slow machine can break
 
 
 @pytest.mark.parametrize(
