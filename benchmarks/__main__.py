@@ -3,7 +3,7 @@ from pathlib import Path
 
 from platformdirs import user_state_path
 
-from benchmarks import reports, sensors, streams, users
+from benchmarks import odd, reports, sensors, streams, ui, users
 from benchmarks.harness import Bench
 from benchmarks.publish import publish
 from cache_platform.sandbox.sample_users import SampleUsers
@@ -14,10 +14,15 @@ USUAL = [
     users.rebuild,
     users.neighbour,
     reports.reports,
+    ui.ui,
     streams.sync,
     streams.api,
     sensors.sensors,
     sensors.checks_under_traffic,
+    odd.odd_users,
+    odd.odd_events,
+    odd.content,
+    odd.huge_batch,
 ]
 PARTS = {part.__name__: part for part in (*USUAL, users.scale, sensors.hour_change)}
 

@@ -1,59 +1,21 @@
 """The two updaters under a real Dagster daemon: latency, throughput, a killed run, and checks under traffic."""
 
 import itertools
-import subprocess
-import sys
-import tempfile
 import threading
 import time
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import psutil
 
 from benchmarks import streams
+from benchmarks.daemon import daemon, wait_for
 from benchmarks.harness import p99
-from cache_platform.sandbox import demo, sample_events
+from cache_platform.sandbox import sample_events
 from cache_platform.sandbox.sample_users import SampleUsers, user_id
 from cache_platform.sandbox.seed import seed_users
 
 LEASE = "cache-platform:lease:updater:"
 CHECKED_USERS = 10_000
-
-
-@contextmanager
-def daemon(bench, **settings):
-    with tempfile.TemporaryDirectory() as home:
-        Path(home, "dagster.yaml").write_text(Path(demo.__file__).with_name("dagster.yaml").read_text())
-        command = [
-            str(Path(sys.executable).with_name("dagster-daemon")),
-            "run",
-            "-m",
-            "cache_platform.sandbox.definitions",
-        ]
-        log = (bench.sandbox.home / "daemon.log").open("w")
-        process = psutil.Popen(
-            command,
-            env=bench.environment(**settings) | {"DAGSTER_HOME": home},
-            cwd=home,
-            stdout=log,
-            stderr=subprocess.STDOUT,
-        )
-        try:
-            wait_for(lambda: "Nothing new" in Path(log.name).read_text())
-            yield process
-        finally:
-            demo.stop_family(process)
-            log.close()
-
-
-def wait_for(condition, pause=0.05):
-    began = time.monotonic()
-    while not condition():
-        if time.monotonic() - began > 300:
-            raise TimeoutError
-        time.sleep(pause)
-    return time.monotonic() - began
 
 
 def user_latency(bench, topics, mark):

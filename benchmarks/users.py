@@ -81,8 +81,12 @@ def neighbour(bench):
     )
 
 
-def small(bench):
+def with_small_keyspace(bench):
     bench.once("1000-users", lambda database: seed_users(database, SampleUsers(1000), "small"))
+
+
+def small(bench):
+    with_small_keyspace(bench)
     bench.empty()
     timed = bench.run("rebuild", cassandra_keyspace="small")
     bench.empty()

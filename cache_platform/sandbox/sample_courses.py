@@ -29,9 +29,9 @@ def leaf_id(course: int, leaf: int) -> str:
 class SampleCourses:
     """Each learner is in one batch and makes two attempts on average. Two batches share a course."""
 
-    def __init__(self, enrolments: int) -> None:
+    def __init__(self, enrolments: int, batches: int | None = None) -> None:
         self.count = enrolments
-        self.batch_count = max(enrolments // 1000, 4)
+        self.batch_count = batches or max(enrolments // 1000, 4)
 
     def batches(self) -> Iterator[Row]:
         for n in range(self.batch_count):

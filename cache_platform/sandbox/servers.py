@@ -49,6 +49,7 @@ def cassandra(site: Site) -> list[str]:
         "endpoint_snitch": "SimpleSnitch",
         "commitlog_sync": "periodic",
         "commitlog_sync_period_in_ms": 10_000,  # the spelling that both versions know
+        "write_request_timeout_in_ms": 60_000,  # so that seeding outlasts a busy machine's pauses
         "listen_address": HOST,
         "rpc_address": HOST,
         "storage_port": ports["cassandra_storage"],
