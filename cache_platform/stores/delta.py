@@ -203,6 +203,7 @@ class Table:
                 return remove_older(self.folder.glob("*.parquet"), before.timestamp())
             hours = max(round((time.time() - before.timestamp()) / 3600), 0)
             deleted = delta.vacuum(hours, dry_run=False, enforce_retention_duration=False, full=True)
+            delta.create_checkpoint()  # only commits before one can go, and one is made unasked at each hundredth
             delta.cleanup_metadata()
             return len(deleted)
 
