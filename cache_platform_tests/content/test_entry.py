@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from cache_platform.content.entry import INHERITED, Entry, decode_stamps, encode
 from cache_platform.content.events import Change
-from cache_platform.content.properties import named_dialcodes, typed
+from cache_platform.content.properties import mistyped, named_dialcodes, typed
 
 
 @pytest.mark.parametrize(
@@ -14,6 +14,9 @@ from cache_platform.content.properties import named_dialcodes, typed
         ("medium", ' ["Hindi", null]', ["Hindi"]),
         ("subject", "[draft", ["[draft"]),
         ("gradeLevel", 5, [5]),
+        ("keywords", ["a", None], ["a"]),
+        ("keywords", [None], []),
+        ("keywords", "", None),
         ("board", '["CBSE"]', '["CBSE"]'),
         ("size", 123456789012345678901234567890, 123456789012345678901234567890),
         ("nested", {"a": None, "b": [None, {"c": None}]}, {"b": [{}]}),
@@ -22,6 +25,8 @@ from cache_platform.content.properties import named_dialcodes, typed
         ("createdOn", "2021-02-11T19:46:07.75Z", 1613072767750),
         ("createdOn", "2021-02-11T19:46:07", 1613072767000),
         ("createdOn", "1613072767750", 1613072767750),
+        ("createdOn", " 999999999999 ", 999999999999),
+        ("createdOn", "1613072767", None),  # seconds, which would read as 1970
         ("lastUpdatedOn", 1.585729524e12, 1585729524000),
         ("createdOn", "last week", None),
         ("createdOn", True, None),
@@ -30,6 +35,11 @@ from cache_platform.content.properties import named_dialcodes, typed
 )
 def test_properties_get_the_types_that_readers_need(name, given_as, cached):
     assert typed({name: given_as}, with_dates=True).get(name) == cached
+
+
+def test_only_what_a_reader_would_choke_on_is_mistyped():
+    document = {"medium": "Hindi", "subject": ["Maths"], "board": None, "name": "", "createdOn": "soon"}
+    assert mistyped(document, with_dates=True) == ["medium", "board", "createdOn"]
 
 
 @pytest.mark.parametrize("value", [["ab1"], {"AB1": 0}, '["AB1"]', '{"ab1": 3}'])
@@ -69,3 +79,10 @@ def test_a_loaded_value_never_replaces_or_revives_an_events():
     entry.update({"name": "event", "board": None}, (5, 0), "n", "T")
     entry.update({"name": "loaded", "board": "loaded", "new": "loaded"}, INHERITED, "n", None)
     assert entry.properties == {"name": "event", "new": "loaded", "identifier": "n", "objectType": "T"}
+
+
+def test_a_delete_of_what_was_never_seen_outlasts_an_older_event():
+    entry = Entry(None, None, with_dates=True)
+    entry.delete((5, 0), "n", "T")
+    entry.update({"name": "late"}, (4, 1), "n", "T")
+    assert entry.properties is None

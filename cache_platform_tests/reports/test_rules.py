@@ -56,3 +56,57 @@ def test_progress_rounds_half_up_and_is_100_only_when_all_are_done(done, leaves,
     raw = pl.DataFrame([row], rules.RAW_ENROLMENT | rules.RAW_PROGRESS)
     course = pl.DataFrame({"courseid": "c", "leaf": [f"l{n}" for n in range(leaves)]})
     assert rules.enrolments(raw, course)["progress"].to_list() == [progress]
+
+
+def test_an_enrolment_counts_if_it_is_active_and_has_a_date():
+    rows = [
+        {"userid": "text", "active": True, "enrolleddate": "2024-01-01", "certificates": "[]"},
+        {"userid": "time", "active": True, "enrolled_date": 0, "issued_certificates": "[{}]"},
+        {"userid": "blank", "active": True, "enrolleddate": " "},
+        {"userid": "left", "active": False, "enrolled_date": 0},
+    ]
+    raw = pl.DataFrame([LEARNER | row for row in rows], rules.RAW_ENROLMENT | rules.RAW_PROGRESS)
+    found = rules.enrolments(raw, pl.DataFrame({"courseid": "another", "leaf": "l"}))
+    assert sorted(found.select("userid", "has_certificate").rows()) == [("text", False), ("time", True)]
+
+
+def test_learners_with_the_same_status_are_each_counted_once():
+    row = LEARNER | {"active": True, "enrolled_date": 0, "contentstatus": '{"l": 2}'}
+    raw = pl.DataFrame([row, row | {"userid": "v"}], rules.RAW_ENROLMENT | rules.RAW_PROGRESS)
+    assert rules.enrolments(raw, pl.DataFrame({"courseid": "c", "leaf": list("lmno")}))["progress"].to_list() == [
+        25,
+        25,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("attempts", "score"),
+    [
+        ([(1, 8.0, 10.0), (2, 3.0, 10.0)], 80),
+        ([(2, 4.0, 5.0), (1, 4.0, 10.0)], 80),
+        ([(1, None, 10.0), (2, 0.0, 0.0)], None),
+        ([(1, None, 10.0)], 0),
+        ([(1, math.nan, 10.0)], 0),
+        ([(1, 2.01, 2.02)], 100),
+        ([(1, 0.3, 0.1 + 0.7 - 0.2)], 50),
+    ],
+)
+def test_the_best_attempt_counts_and_the_latest_on_a_tie(attempts, score):
+    schema = {"last_attempted_on": pl.Int64} | rules.RAW_SCORE
+    constants = LEARNER | {"content_id": "q", "attempt_id": "a"}
+    rows = pl.LazyFrame(attempts, schema, orient="row").with_columns(**{k: pl.lit(v) for k, v in constants.items()})
+    best = rules.scores(rows, pl.DataFrame({"courseid": "c", "content_id": "q"})).collect()
+    assert best.select("scores", "total_score").rows() == [([score], score)]
+
+
+def test_a_response_row_for_each_question_and_one_for_an_attempt_with_none():
+    questions = [{"duration": 2.5, "params": [{"a": "b"}], "resvalues": [{"c": "d"}]}, {}, {"duration": 1e30}]
+    attempt = LEARNER | {"content_id": "q", "last_attempted_on": 0}
+    attempts = [attempt | {"attempt_id": "a", "question": json.dumps(questions)}, attempt | {"attempt_id": "b"}]
+    rows = rules.responses(pl.DataFrame(attempts)).sort("attempt_id", "question_number")
+    assert rows.select("question_number", "question_duration", "question_options", "question_response").rows() == [
+        (1, 3, '[{"a":"b"}]', '[{"c":"d"}]'),
+        (2, None, "[]", "[]"),
+        (3, None, "[]", "[]"),
+        (None, None, None, None),
+    ]

@@ -14,6 +14,8 @@ from cache_platform.users import hashes
         ("state", "goa", "Goa", False),
         ("status", "1.0", 1, True),
         ("status", "one", 1, False),
+        ("state", "Goa", "Goa", True),
+        ("state", "[Goa", "\\[Goa", False),
         ("firstname", "\\[Old", "[Old", True),
         ("firstname", "[Old", "[Old", False),  # it would kill Sunbird's reader
         ("firstname", '\\["a", "b"]', '["a","b"]', False),
@@ -41,7 +43,7 @@ def test_a_guest_has_only_what_the_app_said(field, guest):
 
 def test_a_hash_gives_back_its_row():
     full = {"firstname": "\\[A", "lastname": "B", "status": "1.0", "grade": '[ "1" ]', "framework_crops": '["Rice"]'}
-    odd = {"status": "one", "grade": "1st", "framework_crops": "Rice", "theirs": "[1]"}
+    odd = {"status": "9" * 10, "grade": "1st", "framework_crops": "Rice", "theirs": "[1]"}
     users = hashes.users_of({"u": full, "v": odd})
     assert users.select("userid", "username", "status", "grade", "framework_other").rows() == [
         ("u", "[A B", 1, '["1"]', '{"crops":["Rice"]}'),

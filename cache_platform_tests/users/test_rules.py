@@ -164,7 +164,8 @@ def test_a_deleted_user_keeps_three_fields_and_a_blocked_one_keeps_all():
         ("[Old", "\\[Old"),
         (" \t{x}", " \t\\{x}"),
         ("a[b", "a[b"),
-        ("x" * 600, "x" * 600),
+        ("x" * 511, "x" * 511),
+        ("x" * 512, "x" * 512),
         ("a\r\n$3\r\nDEL", "a\r\n$3\r\nDEL"),
     ],
 )
@@ -190,3 +191,44 @@ def test_malformed_json_never_reaches_a_neighbour(texts):
 def test_what_is_malformed_or_unresolved_is_named():
     users = users_of({"profilelocation": "{", "framework": "[1]"}, {"id": "v", "profilelocation": places("ka", "gone")})
     assert users.select("malformed", "unresolved").rows() == [("profilelocation,framework", None), (None, True)]
+
+
+@pytest.mark.parametrize(("ids", "unresolved"), [((), None), (("ka",), False), (("gone",), True)])
+def test_only_a_location_that_is_missing_is_unresolved(ids, unresolved):
+    assert users_of({"profilelocation": places(*ids)})["unresolved"].to_list() == [unresolved]
+
+
+def test_nulls_and_blanks_in_json_are_no_value_and_not_malformed():
+    odd = {"profilelocation": '[null, {}, {"id": "ka"}, {"id": "hut"}]', "framework": '{"board": "CBSE", "x": [null]}'}
+    nulls = dict.fromkeys(("profilelocation", "locationids", "framework", "language"), "null")
+    users = users_of(odd, nulls | {"id": "v", "profileusertypes": " "}, nulls | {"id": "w", "locationids": '["tn"]'})
+    assert users.select("state", "schoolname", "board", "framework_other", "malformed", "unresolved").rows() == [
+        ("Karnataka", "Hut School", "CBSE", None, None, False),
+        (None, None, None, None, None, None),
+        ("Tamil Nadu", None, None, None, None, False),
+    ]
+
+
+def test_texts_remembered_from_one_page_give_the_same_on_the_next():
+    for first in (0, 1500):
+        boards = [f"B{n}" for n in range(first, first + 2500)]
+        users = users_of(*({"id": board, "framework": json.dumps({"board": [board]})} for board in boards))
+        assert users["board"].to_list() == boards
+
+
+def test_the_table_keeps_the_organisations_that_a_rename_could_reach():
+    memberships = [{"organisationid": org} for org in ("s2", "board", "s1")]
+    assert users_of({}, memberships=memberships)["organisationids"].to_list() == [["s1", "s2"]]
+
+
+def test_the_apps_signup_type_counts_only_without_a_root_org_and_nothing_counts_once_deleted():
+    users = users_of({}, {"id": "rootless", "rootorgid": None}, {"id": "gone", "status": 2}, {"id": "silent"})
+    said = (("userlogintype", "teacher"), ("usersignintype", "Self-Signed-In"))
+    rows = [(user, *pair) for user in ("u", "rootless", "gone") for pair in said]
+    merged = rules.with_app_values(users.lazy(), pl.LazyFrame(rows, ["userid", "field", "value"], orient="row"))
+    assert merged.select("userlogintype", "usersignintype").collect().rows() == [
+        ("teacher", "Validated"),
+        ("teacher", "Self-Signed-In"),
+        (None, None),
+        (None, "Validated"),
+    ]
