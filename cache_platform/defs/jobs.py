@@ -1,13 +1,12 @@
 """The jobs over assets, the upkeep job, and their schedules."""
 
-import shutil
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
 from cache_platform.defs import caches, content, drift, reports, streams, users
+from cache_platform.defs.history import prune_runs
 from cache_platform.defs.resources import Connected, rebuild_executor
 from cache_platform.operations.upkeep import HISTORY, upkeep
 
@@ -62,19 +61,8 @@ def tidy_data_directory(connections: Connected) -> dg.Output[dict[str, int]]:
 
 @dg.op
 def prune_run_history(context: dg.OpExecutionContext) -> dg.Output[int]:
-    pruned = prune_runs(context.instance, datetime.now(UTC) - HISTORY)
+    pruned = prune_runs(context.instance, JOB_NAMES, datetime.now(UTC) - HISTORY)
     return dg.Output(pruned, metadata={"runs_deleted": pruned})
-
-
-def prune_runs(instance: dg.DagsterInstance, before: datetime) -> int:
-    """Dagster keeps every run for ever. The instance may serve other projects too, so only our jobs' runs go."""
-    pruned = 0
-    for job in JOB_NAMES:
-        for run_id in instance.get_run_ids(dg.RunsFilter(job_name=job, created_before=before)):
-            instance.delete_run(run_id)
-            shutil.rmtree(Path(instance.storage_directory(), run_id), ignore_errors=True)  # its output and logs
-            pruned += 1
-    return pruned
 
 
 @dg.job(name="upkeep", description="Erase deleted users, and drop old files, versions, dead letters and runs.")

@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from cache_platform.content.updater import ContentUpdater
 from cache_platform.definitions import defs
-from cache_platform.defs import jobs, sensors
+from cache_platform.defs import sensors
 from cache_platform.defs.streams import partition_key
 from cache_platform.sandbox.sample_events import graph_event
 
@@ -147,11 +147,3 @@ def test_failures_reach_the_webhook_once_and_the_metrics_file(world, instance, t
     assert values["lag_events", "content"] == values["dead_letters", "content"] == 1
     assert values["completeness_ratio", "user_cache", "has_no_drift"] == 0.5
     assert values["last_success_timestamp_seconds", "rebuild_users"] > 0
-
-
-def test_only_our_old_runs_are_pruned(instance):
-    sensor_run(instance, dg.DagsterRunStatus.SUCCESS)
-    dg.GraphDefinition("somebody_elses").to_job().execute_in_process(instance=instance)
-    assert jobs.prune_runs(instance, datetime.now(UTC) - timedelta(days=1)) == 0
-    assert jobs.prune_runs(instance, datetime.now(UTC) + timedelta(days=1)) == 1
-    assert [run.job_name for run in instance.get_runs()] == ["somebody_elses"]
