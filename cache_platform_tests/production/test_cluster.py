@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 import uuid
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import dagster as dg
@@ -14,6 +15,7 @@ import pytest
 import yaml
 from tenacity import Retrying, stop_after_delay, wait_fixed
 
+from cache_platform.defs.history import prune_runs
 from cache_platform.sandbox.demo import stop_family
 from cache_platform.sandbox.sample_events import audit_event, graph_event
 from cache_platform.sandbox.servers import LOGIN, PASSWORD
@@ -128,3 +130,7 @@ def test_two_workers_share_a_rebuild_and_a_killed_one_does_not_stop_the_next(wor
     assert shard_workers(whole) == {"one", "three"}
     assert set(world.all_cached()) == set(ids)
     world.run("check", "users")
+
+    assert prune_runs(instance, ["rebuild_users"], datetime.now(UTC) + timedelta(days=1)) == 2
+    check = dg.AssetCheckKey(dg.AssetKey("user_metadata"), "is_safe_to_publish")
+    assert instance.event_log_storage.get_asset_check_execution_history(check, limit=9) == []
