@@ -1,6 +1,7 @@
 """The whole product on sample data, until Ctrl-C."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -48,7 +49,8 @@ def run_demo(port: int | None) -> None:
         running.callback(stop.set)
         _wait_for(ui, port, home)
         print(f"\nThe userinfo zip's password is `{PASSWORD}`. To run commands against this demo, in another terminal:")
-        print(f'  eval "$(cache-platform sandbox env)"; export DAGSTER_HOME={home}')
+        programs, history = shlex.quote(str(Path(sys.executable).parent)), shlex.quote(str(home))
+        print(f'  export PATH={programs}:"$PATH" DAGSTER_HOME={history}; eval "$(cache-platform sandbox env)"')
         print(f"\nThe Dagster UI is at http://{HOST}:{port}  (Ctrl-C stops everything)")
         ui.wait()
         raise PlatformError(f"Dagster stopped. See {home / 'dagster.log'}.")
