@@ -1,5 +1,6 @@
 """Typed settings, from the environment or a `.env` file. `docs/settings.md` describes each."""
 
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import parse_qsl, urlencode, urlsplit
@@ -7,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from platformdirs import user_data_dir
 from pydantic import BeforeValidator, Field, FilePath, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+from pydantic_settings import BaseSettings, DotEnvSettingsSource, EnvSettingsSource, NoDecode, SettingsConfigDict
 
 from cache_platform.errors import PlatformError
 
@@ -95,6 +96,14 @@ class Settings(BaseSettings):
 
     def redis_address(self, cache: str) -> tuple[str, str]:
         """A cache's Redis URL, db included, and the variable that it came from."""
+        url, name = self._redis_address(cache)
+        for other in REDIS_DBS.keys() - {cache}:
+            if (self.redis_url or getattr(self, f"{other}_redis_url")) and self._redis_address(other)[0] == url:
+                suspects = " and ".join(sorted({name, self._redis_address(other)[1]}))
+                raise PlatformError(f"The {cache} and {other} caches need a Redis db each. Check {suspects}.")
+        return url, name
+
+    def _redis_address(self, cache: str) -> tuple[str, str]:
         own = f"{cache}_redis_url"
         name = own if getattr(self, own) else "redis_url"
         try:
@@ -112,6 +121,17 @@ class Settings(BaseSettings):
 
 def variable(name: str) -> str:
     return PREFIX + name.upper()
+
+
+def unknown_variables() -> dict[str, str]:
+    """Each that has our prefix and is no setting, with the nearest that is.
+
+    They are not refused, because Kubernetes sets such variables for any service that is named after us.
+    """
+    known = [variable(name) for name in (*Settings.model_fields, "sandbox_dir")]
+    given = {name.upper() for source in (EnvSettingsSource, DotEnvSettingsSource) for name in source(Settings).env_vars}
+    unknown = sorted(name for name in given.difference(known) if name.startswith(PREFIX))
+    return {name: get_close_matches(name, known, n=1, cutoff=0)[0] for name in unknown}
 
 
 def load_settings() -> Settings:

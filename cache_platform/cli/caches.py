@@ -93,7 +93,7 @@ def load(
     cache: Annotated[Loadable, Argument(help="The cache to fill.")],
     file: Annotated[Path, Argument(help="JSON lines for content, CSV for dial codes.")],
 ) -> None:
-    """First fill from an export. It never replaces what an event set."""
+    """First fill from an export. It replaces older loads and what Sunbird's jobs wrote, never what `sync` did."""
     from cache_platform.cli.running import run
 
     ran = run("load_export", {"load_file": {"config": {"cache": cache.value, "file": str(file.absolute())}}})

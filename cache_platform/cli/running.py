@@ -31,14 +31,13 @@ class Ran:
         self.output: dict[str, Any] = {name: value.value for facts in outputs for name, value in facts.items()}
 
     def end(self) -> None:
-        """Raise the run's failure, else that of its first check to fail with an error."""
+        """Raise the run's failure, else those of the checks that failed with an error."""
         if self.error:
             raise self.error
-        for check in self.checks:
-            if not check.passed and check.severity == dg.AssetCheckSeverity.ERROR:
-                raise PlatformError(
-                    f"{check.asset_key.to_user_string()} failed {check.check_name}: {check.description}"
-                )
+        if failed := [c for c in self.checks if not c.passed and c.severity == dg.AssetCheckSeverity.ERROR]:
+            raise PlatformError(
+                " ".join(f"{c.asset_key.to_user_string()} failed {c.check_name}: {c.description}" for c in failed)
+            )
 
     def print_checks(self) -> None:
         """Those that did not pass. `end` speaks for errors."""

@@ -11,11 +11,12 @@ from cache_platform.defs import metadata
 from cache_platform.defs.caches import UNKNOWN
 from cache_platform.defs.resources import Connected
 from cache_platform.defs.users import Confirmation
-from cache_platform.drift import Findings
+from cache_platform.drift import Difference, Findings
 from cache_platform.errors import PlatformError
 from cache_platform.operations import caches
 
 FULL, SAMPLED = "has_no_drift", "sample_has_no_drift"
+_UNREADABLE = " Repair leaves a key of the wrong type that no table has: `load` it from an export, or delete it."
 
 
 def _drift_check(name: str, sampled: bool) -> dg.AssetChecksDefinition:
@@ -35,7 +36,7 @@ def _drift_check(name: str, sampled: bool) -> dg.AssetChecksDefinition:
     return check
 
 
-def verdict(name: str, findings: Findings, sampled: bool = False) -> dg.AssetCheckResult:
+def verdict(name: str, findings: Findings, sampled: bool = False, advice: str = "") -> dg.AssetCheckResult:
     unknown = findings.table_is_empty and name != "users"  # users have a source to compare the cache with
     said = f"{findings.drifted:,} of {findings.compared:,} entries differ."
     if findings.table_is_empty:
@@ -53,7 +54,7 @@ def verdict(name: str, findings: Findings, sampled: bool = False) -> dg.AssetChe
         check_name=SAMPLED if sampled else FULL,
         passed=not findings.drifted and not unknown,
         severity=dg.AssetCheckSeverity.ERROR if findings.drifted else dg.AssetCheckSeverity.WARN,
-        description=said,
+        description=said + advice,
         metadata=facts
         | ({} if unknown else {"completeness": findings.completeness})
         | ({"file": dg.MetadataValue.path(str(findings.file))} if findings.file else {}),
@@ -80,7 +81,8 @@ def repair_what_differs(config: Repair, connections: Connected) -> Iterator[Any]
         if findings.drifted:
             done[name] = dict(caches.repair(store, findings, config.confirm))
             findings = caches.check(store)
-        yield metadata.evaluation(verdict(name, findings))
+        unreadable = Difference("cache", "wrong_type") in findings.by_class
+        yield metadata.evaluation(verdict(name, findings, advice=_UNREADABLE if unreadable else ""))
     yield dg.Output(None, metadata=done)
 
 

@@ -15,9 +15,10 @@ from cache_platform.operations.upkeep import all_tables
 from cache_platform.reports import rules
 from cache_platform.reports.consent import consent_table
 from cache_platform.reports.courses import course_table, hierarchy_table
-from cache_platform.settings import variable
+from cache_platform.settings import unknown_variables, variable
 from cache_platform.stores.connections import Connections
 from cache_platform.stores.kafka import Topic
+from cache_platform.stores.pairing import own_record
 from cache_platform.streams.status import overdue, status, unmended_gap
 from cache_platform.users.store import UserStore
 
@@ -34,6 +35,7 @@ class Diagnosis(NamedTuple):
 
 def diagnose(connections: Connections) -> Iterator[Diagnosis]:
     examinations: dict[str, Callable[[Connections], Remarks]] = {
+        "settings": _settings,
         "data directory": _data_directory,
         "user source": _user_source,
         **{f"{name} cache": partial(_cache, name) for name in caches.CACHES},
@@ -46,6 +48,11 @@ def diagnose(connections: Connections) -> Iterator[Diagnosis]:
             yield from (Diagnosis(level, subject, text) for level, text in examine(connections))
         except PlatformError as error:
             yield Diagnosis("error", subject, str(error))
+
+
+def _settings(_: Connections) -> Remarks:
+    for name, nearest in unknown_variables().items():
+        yield "warning", f"{name} is not a setting, and is ignored. The nearest is {nearest}."
 
 
 def _data_directory(connections: Connections) -> Remarks:
@@ -66,7 +73,8 @@ def _user_source(connections: Connections) -> Remarks:
 def _cache(name: str, connections: Connections) -> Remarks:
     store = caches.store_of(connections, name)
     redis = store.cache.redis
-    yield "ok", f"Redis answers, with {redis.call('DBSIZE'):,} keys"
+    yield "ok", f"Redis answers at {redis.address}, with {redis.call('DBSIZE'):,} keys"
+    own_record(connections.root, caches.CACHES[name], redis)
     memory = dict(line.split(":", 1) for line in redis.call("INFO", "memory").decode().splitlines() if ":" in line)
     if (policy := memory.get("maxmemory_policy", "noeviction")) != "noeviction":
         # Entries have no expiry, so a volatile policy spares them, but it takes the updaters' leases first.
@@ -82,7 +90,9 @@ def _stream(name: str, connections: Connections) -> Remarks:
         yield "note", f"not tried: {variable('kafka_servers')} is not set"
         return
     now = status(updater)
-    yield "ok", f"topic {updater.topic.name} has {len(now.bounds.end)} partitions, and {now.lag:,} events to take in"
+    yield "ok", f"{updater.topic.name} has a backlog of {now.lag:,}, from {now.origin}"
+    if now.expired:
+        yield "warning", f"{now.expired:,} events have expired unread. {updater.after_a_gap}"
     if _upstream_is_consuming(updater.topic, group := updater.upstream_group()):
         yield "warning", f"Sunbird's job is still consuming, as group {group}. Stop it before this updater starts."
     if now.latest and (late := overdue(updater, now)):

@@ -12,23 +12,35 @@ from cache_platform.stores.ledger import STATE
 from cache_platform.stores.redis import OURS, Redis
 
 
-def pair(root: UPath, cache: str, redis: Redis) -> None:
-    """A Redis is ours if it has our mark. Without any mark it must be where ours was, or empty, as after a loss."""
-    file = root / f"{cache}_redis.json"
+def own_record(root: UPath, cache: str, redis: Redis) -> dict[str, str] | None:
+    """What the data directory knows of its Redis, which must be this one.
+
+    A Redis is ours if it has our mark. Without any mark it must be where ours was, or empty, as after a loss.
+    """
     with storage_errors():
-        known = json.loads(file.read_text()) if file.exists() else None
-    mark = redis.call("HGET", STATE, "pair")
-    if known and mark != known["mark"].encode():
+        known = json.loads(file.read_text()) if (file := _file(root, cache)).exists() else None
+    if known and (mark := redis.call("HGET", STATE, "pair")) != known["mark"].encode():
         in_use = any(not key.startswith(OURS) for keys in redis.keys("*") for key in keys)
         if in_use and (mark or known["address"] != redis.address):
             raise PlatformError(
                 f"The tables in {root} are of the cache at {known['address']}, and {redis.setting} names another."
-                f" Give each deployment its own {variable('data_dir')}."
+                f" Give each deployment its own {variable('data_dir')}; if that first address was a mistake,"
+                " move the folder aside."
             )
-        redis.call("HSET", STATE, "pair", known["mark"])
-    elif not mark:
+    return known
+
+
+def pair(root: UPath, cache: str, redis: Redis) -> None:
+    known = own_record(root, cache, redis)
+    if not (mark := redis.call("HGET", STATE, "pair")) and not known:
         redis.call("HSETNX", STATE, "pair", secrets.token_hex(8))
+    elif known and mark != known["mark"].encode():
+        redis.call("HSET", STATE, "pair", known["mark"])
     now = {"mark": redis.call("HGET", STATE, "pair").decode(), "address": redis.address}
     if now != known:
         with storage_errors():
-            write_whole(make_folder(root) / file.name, json.dumps(now).encode())
+            write_whole(_file(make_folder(root), cache), json.dumps(now).encode())
+
+
+def _file(root: UPath, cache: str) -> UPath:
+    return root / f"{cache}_redis.json"

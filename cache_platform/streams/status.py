@@ -18,6 +18,7 @@ class Status(NamedTuple):
     start: Checkpoint  # where a run would begin
     expired: int  # messages that it would find gone
     latest: Entry | None
+    origin: str  # of `start`, in words
 
     @property
     def lag(self) -> int:
@@ -31,11 +32,12 @@ def status(updater: Updater[Any]) -> Status:
     # The journal comes first: it says what the logs hold. Redis's copy serves when the data directory is new.
     saved = latest.checkpoint if latest else msgspec.json.decode(in_redis, type=Checkpoint) if in_redis else None
     if saved and saved.topic == topic.name:
-        bounds = topic.bounds()
+        bounds, origin = topic.bounds(), "its checkpoint"
     else:
-        inherited, bounds = topic.group_offsets(updater.upstream_group()), topic.bounds()
+        inherited, bounds = topic.group_offsets(group := updater.upstream_group()), topic.bounds()
+        origin = f"the offsets of group {group}" if inherited else f"the earliest, as group {group} has no offsets"
         saved = Checkpoint(topic.name, bounds.topic_id, bounds.first | inherited)
-    return Status(bounds, *saved.within(bounds), latest)
+    return Status(bounds, *saved.within(bounds), latest, origin)
 
 
 def overdue(updater: Updater[Any], now: Status) -> int:

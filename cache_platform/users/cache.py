@@ -38,7 +38,9 @@ for i = 4, #ARGV, 3 do
     local fields = kind == 'deleted' and {{}} or redis.pcall('HKEYS', key)  -- a key of another type has none
     if kind == 'gone' then
       local guest = #fields > 0
-      for _, field in ipairs(fields) do guest = guest and not (PROFILE[field] or of_framework(field)) end
+      for _, field in ipairs(fields) do
+        guest = guest and not ((PROFILE[field] or of_framework(field)) and redis.call('HGET', key, field) ~= '')
+      end
       if not guest then
         redis.call('DEL', key)
         redis.call('HDEL', '{APP}', 'userlogintype:' .. id, 'usersignintype:' .. id)

@@ -32,7 +32,7 @@ def is_text(field: str) -> bool:
 
 
 def is_guest(fields: Mapping[str, str]) -> bool:
-    return not any(is_ours(field) and field not in APP_FIELDS for field in fields)
+    return not any(is_ours(field) and field not in APP_FIELDS for field, value in fields.items() if value)
 
 
 def escaped(text: pl.Expr) -> pl.Expr:

@@ -1,7 +1,9 @@
 from contextlib import closing
 
-from kafka import KafkaConsumer
+import redis
+from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 
+from cache_platform.content.updater import ContentUpdater
 from cache_platform.sandbox.sample_events import graph_event
 
 
@@ -43,3 +45,41 @@ def test_doctor_says_what_to_fix(world):
     assert result.error == "To fix: user source, dial code API."
     for said in ("no keyspace typo", "allkeys-lru", "Sunbird's job is still consuming", "DIALCODE_API_TOKEN"):
         assert said in result.out
+
+
+def test_doctor_names_misspelt_settings_and_never_their_values(world, monkeypatch):
+    (world.folder / ".env").write_text("CACHE_PLATFORM_REDIS_ULR=secret\nOTHER=1")
+    monkeypatch.setenv("CACHE_PLATFORM_DATADIR", "secret")
+    warnings = [line for line in world.attempt("doctor").out.splitlines() if "not a setting" in line]
+    assert [(line.split()[2], line.split()[-1]) for line in warnings] == [
+        ("CACHE_PLATFORM_DATADIR", "CACHE_PLATFORM_DATA_DIR."),
+        ("CACHE_PLATFORM_REDIS_ULR", "CACHE_PLATFORM_REDIS_URL."),
+    ]
+    assert "secret" not in "".join(warnings)
+
+
+def test_doctor_says_where_a_stream_would_start_and_what_has_expired(world):
+    world.graph(*(graph_event(f"do_{n}", {"a": 1}) for n in range(20)))
+    group = f"{world.env}-content-cache-updater-group"
+    assert f"a backlog of 20, from the earliest, as group {group} has no offsets" in world.attempt("doctor").out
+    topic = ContentUpdater(world.connections()).topic
+    topic.commit(group, topic.bounds().first)
+    with closing(KafkaAdminClient(**world.topics.options)) as admin:
+        admin.delete_records({TopicPartition(topic.name, p): end for p, end in topic.bounds().end.items()})
+    out = world.attempt("doctor").out
+    assert f"from the offsets of group {group}" in out
+    assert "20 events have expired unread" in out
+
+
+def test_doctor_sees_tables_of_another_db_and_two_caches_in_one(world):
+    world.graph(graph_event("do_1", {"a": 1}))
+    world.run("sync", "content")
+    with closing(redis.Redis(port=world.sandbox.ports["redis"], db=7)) as other:
+        other.set("do_2", "{}")
+    url = f"redis://127.0.0.1:{world.sandbox.ports['redis']}"
+    world.set(content_redis_url=f"{url}/7")
+    out = world.attempt("doctor").out
+    assert "move the folder aside" in out
+    assert "cache-platform restore" not in out
+    world.set(content_redis_url=f"{url}/6")
+    assert "The content and dialcode caches need a Redis db each" in world.fail("sync", "content")

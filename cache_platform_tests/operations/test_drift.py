@@ -129,6 +129,20 @@ def test_upstreams_cache_can_be_checked_with_no_tables_and_its_spellings_are_not
     assert [path.name for path in world.data_dir.iterdir()] == ["checks"]
 
 
+def test_repair_keeps_a_guest_with_blanks_and_says_what_it_cannot_mend(world):
+    world.user("u")
+    world.run("rebuild")
+    world.users_db.hset("user:guest", mapping={"userlogintype": "student", "firstname": ""})
+    world.content_db.set("do_bad", "not JSON")
+    world.run("rebuild", "--id", "guest")
+    assert "`load` it from an export, or delete it" in world.fail("check", "--repair")
+    assert world.cached("guest")["userlogintype"] == "student"
+    world.users_db.delete("user:u")
+    assert world.fail("check").count("failed has_no_drift") == 2
+    (world.folder / "export.json").write_text('{"identifier": "do_bad"}')
+    world.run("load", "content", "export.json"), world.run("check", "content")
+
+
 def test_repair_asks_before_removing_many(world):
     world.user("u")
     world.run("rebuild")
