@@ -60,7 +60,7 @@ def sync(bench):
             bench.report(
                 f"`sync {stream}`",
                 measured,
-                f"{share:.0%} of the bare rate ({goal:,}/s on a faster machine)",
+                f"{share:.0%} of the bare rate, set as {goal:,}/s",
                 rate / bare / share,
             )
 
