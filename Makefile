@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 UV := $(BIN)/uv --system-certs
+# Some images set this, and each command would then spend two seconds compiling its libraries again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-full lint bench install pins
 

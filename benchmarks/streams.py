@@ -39,7 +39,9 @@ def _drain(options, topic):
     began, count = time.monotonic(), 0
     while count < EVENTS:
         for records in consumer.poll(1000, 5000).values():
-            count += len([orjson.loads(record.value) for record in records])
+            for record in records:
+                orjson.loads(record.value)  # keeping the results would halve the rate
+            count += len(records)
     rate = count / (time.monotonic() - began)
     consumer.close()
     return rate
