@@ -94,11 +94,14 @@ class Settings(BaseSettings):
             raise PlatformError(f"{variable(name)} is not set.")
         return value.get_secret_value() if isinstance(value, SecretStr) else value
 
+    def has_redis(self, cache: str) -> bool:
+        return bool(self.redis_url or getattr(self, f"{cache}_redis_url"))
+
     def redis_address(self, cache: str) -> tuple[str, str]:
         """A cache's Redis URL, db included, and the variable that it came from."""
         url, name = self._redis_address(cache)
         for other in REDIS_DBS.keys() - {cache}:
-            if (self.redis_url or getattr(self, f"{other}_redis_url")) and self._redis_address(other)[0] == url:
+            if self.has_redis(other) and self._redis_address(other)[0] == url:
                 suspects = " and ".join(sorted({name, self._redis_address(other)[1]}))
                 raise PlatformError(f"The {cache} and {other} caches need a Redis db each. Check {suspects}.")
         return url, name

@@ -29,7 +29,7 @@ def store_of(connections: Connections, name: str) -> Store:
 
 def configured(settings: Settings) -> list[str]:
     """The caches that have a Redis to live in."""
-    return [name for name, stem in CACHES.items() if settings.redis_url or getattr(settings, f"{stem}_redis_url")]
+    return [name for name, stem in CACHES.items() if settings.has_redis(stem)]
 
 
 def check(store: Store, sampled: bool = False) -> Findings:

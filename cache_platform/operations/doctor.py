@@ -18,7 +18,7 @@ from cache_platform.reports.courses import course_table, hierarchy_table
 from cache_platform.settings import unknown_variables, variable
 from cache_platform.stores.connections import Connections
 from cache_platform.stores.kafka import Topic
-from cache_platform.stores.pairing import own_record
+from cache_platform.stores.pairing import verify_pair
 from cache_platform.streams.status import overdue, status, unmended_gap
 from cache_platform.users.store import UserStore
 
@@ -74,7 +74,7 @@ def _cache(name: str, connections: Connections) -> Remarks:
     store = caches.store_of(connections, name)
     redis = store.cache.redis
     yield "ok", f"Redis answers at {redis.address}, with {redis.call('DBSIZE'):,} keys"
-    own_record(connections.root, caches.CACHES[name], redis)
+    verify_pair(connections.root, caches.CACHES[name], redis)
     memory = dict(line.split(":", 1) for line in redis.call("INFO", "memory").decode().splitlines() if ":" in line)
     if (policy := memory.get("maxmemory_policy", "noeviction")) != "noeviction":
         # Entries have no expiry, so a volatile policy spares them, but it takes the updaters' leases first.

@@ -12,14 +12,15 @@ from cache_platform.stores.ledger import STATE
 from cache_platform.stores.redis import OURS, Redis
 
 
-def own_record(root: UPath, cache: str, redis: Redis) -> dict[str, str] | None:
-    """What the data directory knows of its Redis, which must be this one.
+def verify_pair(root: UPath, cache: str, redis: Redis) -> tuple[dict[str, str] | None, bytes | None]:
+    """Refuse another deployment's Redis. Returns what the data directory knows of its own, and this one's mark.
 
     A Redis is ours if it has our mark. Without any mark it must be where ours was, or empty, as after a loss.
     """
     with storage_errors():
         known = json.loads(file.read_text()) if (file := _file(root, cache)).exists() else None
-    if known and (mark := redis.call("HGET", STATE, "pair")) != known["mark"].encode():
+    mark = redis.call("HGET", STATE, "pair")
+    if known and mark != known["mark"].encode():
         in_use = any(not key.startswith(OURS) for keys in redis.keys("*") for key in keys)
         if in_use and (mark or known["address"] != redis.address):
             raise PlatformError(
@@ -27,15 +28,15 @@ def own_record(root: UPath, cache: str, redis: Redis) -> dict[str, str] | None:
                 f" Give each deployment its own {variable('data_dir')}; if that first address was a mistake,"
                 " move the folder aside."
             )
-    return known
+    return known, mark
 
 
 def pair(root: UPath, cache: str, redis: Redis) -> None:
-    known = own_record(root, cache, redis)
-    if not (mark := redis.call("HGET", STATE, "pair")) and not known:
-        redis.call("HSETNX", STATE, "pair", secrets.token_hex(8))
-    elif known and mark != known["mark"].encode():
+    known, mark = verify_pair(root, cache, redis)
+    if known and mark != known["mark"].encode():
         redis.call("HSET", STATE, "pair", known["mark"])
+    elif not mark:
+        redis.call("HSETNX", STATE, "pair", secrets.token_hex(8))
     now = {"mark": redis.call("HGET", STATE, "pair").decode(), "address": redis.address}
     if now != known:
         with storage_errors():
