@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
-from tabulate import tabulate
 
 from cache_platform.definitions import defs
 from cache_platform.errors import PlatformError
@@ -81,6 +80,8 @@ def cache_checks(cache: str | None, name: str) -> set[dg.AssetCheckKey]:
 
 def print_table(table: Any, most: int = 20) -> None:
     """A table from a run's metadata."""
+    from tabulate import tabulate
+
     headings = [column.name for column in table.schema.columns]
     if rows := [[record.data[name] for name in headings] for record in table.records]:
         print(tabulate(rows[:most], headings, disable_numparse=True))

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from cache_platform.content.entry import INHERITED, parsed
+from cache_platform.content.entry import INHERITED, encode, parsed
 from cache_platform.content.events import Change
 from cache_platform.content.properties import Properties, in_readers_spelling, typed
 from cache_platform.content.store import EntryStore
@@ -59,7 +59,8 @@ class DialcodeLookup:
     def _store_answers(self, answers: Answers, fence: Fence) -> Counter[str]:
         found = {code: answer for code, answer in answers.items() if isinstance(answer, dict)}
         done = [code for code, answer in answers.items() if not isinstance(answer, CallFailedError)]
-        self._store.merge({code: [Change(answer, INHERITED, code, None)] for code, answer in found.items()}, fence)
+        changes = {code: [Change(encode(answer), INHERITED, code, None)] for code, answer in found.items()}
+        self._store.merge(changes, fence)
         self._store.flush()
         if done:
             self._redis.call("SREM", WANTED, *done)

@@ -23,7 +23,7 @@ class Stamps(msgspec.Struct, array_like=True, gc=False):
 
 
 decode_stamps = msgspec.json.Decoder(Stamps).decode
-_decode_document = msgspec.json.Decoder(Properties).decode
+decode_properties = msgspec.json.Decoder(Properties).decode
 encode = msgspec.json.Encoder().encode
 
 
@@ -34,7 +34,7 @@ def checksum(document: bytes | None) -> int | None:
 def parsed(document: bytes | str | None) -> Properties | None:
     """None for anything but a JSON object."""
     try:
-        return _decode_document(document) if document else None
+        return decode_properties(document) if document else None
     except (ValueError, RecursionError):
         return None
 

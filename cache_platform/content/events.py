@@ -3,17 +3,16 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from msgspec import UNSET
 
-from cache_platform.content.entry import Entry, Stamp
-from cache_platform.content.properties import Properties, make_typed, named_dialcodes
+from cache_platform.content.entry import Entry, Stamp, decode_properties, encode
+from cache_platform.content.properties import make_typed, named_dialcodes
 from cache_platform.stores.kafka import Message
 from cache_platform.stores.redis import OURS
-from cache_platform.streams.dead_letters import DeadLetter
-from cache_platform.streams.messages import Id, Milliseconds, sorted_out
+from cache_platform.streams.messages import DeadLetter, Id, Milliseconds, events_in
 
 
 class _Value(msgspec.Struct, gc=False):
@@ -35,8 +34,8 @@ class _GraphEvent(msgspec.Struct, gc=False):
 _decode = msgspec.json.Decoder(_GraphEvent, strict=False).decode
 
 
-class Change(NamedTuple):
-    properties: Properties | None  # None deletes the entry
+class Change(msgspec.Struct, array_like=True, gc=False):
+    properties: bytes | None  # as JSON, which is a tenth of the memory. None deletes the entry
     stamp: Stamp
     identifier: str
     kind: str | None
@@ -45,10 +44,11 @@ class Change(NamedTuple):
         if self.properties is None:
             entry.delete(self.stamp, self.identifier, self.kind or "")
         else:
-            entry.update(*self)  # type: ignore[arg-type]
+            entry.update(decode_properties(self.properties), self.stamp, self.identifier, self.kind)
 
 
 Changes = dict[str, list[Change]]  # by key
+_decode_changes = msgspec.msgpack.Decoder(tuple[Changes, Changes]).decode
 
 
 @dataclass
@@ -59,10 +59,19 @@ class Asks:
     counts: Counter[str] = field(default_factory=Counter)
     dead: list[DeadLetter] = field(default_factory=list)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The changes cross between processes in msgpack, which takes a fraction of pickle's time."""
+        changes = msgspec.msgpack.encode((self.content, self.dialcodes))
+        return _unpickled, (changes, self.named_codes, self.counts, self.dead)
+
+
+def _unpickled(changes: bytes, *others: Any) -> Asks:
+    return Asks(*_decode_changes(changes), *others)
+
 
 def asks_of(messages: Sequence[Message]) -> Asks:
-    events, dead = sorted_out(messages, _decode)
-    asks = Asks(dead=dead)
+    asks = Asks()
+    events = events_in(messages, _decode, asks.dead)
     asks.counts.update(filter(None, [_note(asks, message, event) for message, event in events]))
     return asks
 
@@ -76,7 +85,7 @@ def _note(asks: Asks, message: Message, event: _GraphEvent) -> str | None:
     if node.startswith(OURS):
         asks.dead.append(DeadLetter.of(message, f"ids that start with {OURS} are reserved"))
         return None
-    is_code, properties = kind.lower() == "dialcode", None
+    is_code, encoded = kind.lower() == "dialcode", None
     if (event.operationType or "").upper() != "DELETE":
         given = (event.transactionData and event.transactionData.properties) or {}
         properties = {name: value.nv for name, value in given.items() if value is not None and value.nv is not UNSET}
@@ -86,9 +95,8 @@ def _note(asks: Asks, message: Message, event: _GraphEvent) -> str | None:
             asks.counts["unreadable_dates"] += unreadable
         if not is_code and ("dialcodes" in properties or "reservedDialcodes" in properties):
             asks.named_codes.update(named_dialcodes(properties))
-    change = Change(
-        properties, (int(message.timestamp if event.ets is None else event.ets), message.offset), node, kind
-    )
+        encoded = encode(properties)
+    change = Change(encoded, (int(message.timestamp if event.ets is None else event.ets), message.offset), node, kind)
     if is_code:
         asks.dialcodes.setdefault(node.upper(), []).append(change)
         return "dialcodes/applied"

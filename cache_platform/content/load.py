@@ -5,10 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import msgspec
-
 from cache_platform import text_files
-from cache_platform.content.entry import INHERITED
+from cache_platform.content.entry import INHERITED, decode_properties, encode
 from cache_platform.content.events import Change, Changes
 from cache_platform.content.properties import Properties, make_typed
 from cache_platform.content.store import EntryStore
@@ -19,7 +17,6 @@ from cache_platform.streams.messages import BadMessageError, decoded
 
 ENTRIES_AT_ONCE = 1000
 DIALCODE_COLUMNS = "identifier channel publisher batchcode status generated_on published_on dialcode_index metadata"
-_decode = msgspec.json.Decoder(Properties).decode
 Line = tuple[int, Properties | str]  # its number, and its properties or what is wrong with it
 
 
@@ -51,7 +48,7 @@ def load(store: EntryStore, path: Path) -> Loaded:
                 loaded.unreadable_dates += make_typed(line, store.with_dates)
                 name, values = line["identifier"], {key: value for key, value in line.items() if value is not None}
                 key = name if store.kind == "content" else name.upper()
-                changes.setdefault(key, []).append(Change(values, INHERITED, name, None))
+                changes.setdefault(key, []).append(Change(encode(values), INHERITED, name, None))
                 if loaded.entries % ENTRIES_AT_ONCE == 0:
                     store.merge(changes)
                     changes = {}
@@ -77,7 +74,7 @@ def _content(path: Path) -> Iterator[Line]:
     for number, text in enumerate(text_files.lines(path), 1):
         if text := text.strip():
             try:
-                document = decoded(text.encode(), _decode)
+                document = decoded(text.encode(), decode_properties)
             except BadMessageError as error:
                 yield number, f"{error} (each line must be one JSON object)"
             else:

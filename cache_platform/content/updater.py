@@ -1,16 +1,20 @@
 """The content updater: learning graph events merge into the content and dial code caches."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from functools import cached_property
 
 from cache_platform.content.dialcode_api import DialcodeLookup
 from cache_platform.content.events import Asks, asks_of
 from cache_platform.content.store import EntryStore
+from cache_platform.own_process import in_own_process
 from cache_platform.stores.connections import Connections
 from cache_platform.stores.delta import Table
 from cache_platform.stores.kafka import Message
+from cache_platform.streams.batches import Batch, Checkpoint, batches
 from cache_platform.streams.updater import Fences, Outcome, Updater
+
+BATCH_EVENTS = 1000
 
 
 class ContentUpdater(Updater[Asks]):
@@ -35,15 +39,16 @@ class ContentUpdater(Updater[Asks]):
     def upstream_group(self) -> str:
         return self.settings.upstream_content_group or f"{self.settings.need('env')}-content-cache-updater-group"
 
-    def batch_size(self) -> int:
-        return 3000
-
     def begin(self) -> None:
         for store in self._stores:
             store.make_ready()
 
     def prepare(self, messages: Sequence[Message]) -> Asks:
         return asks_of(messages)
+
+    def batches(self, at: Checkpoint) -> Generator[Batch[Asks], None, None]:
+        # Reading and typing events costs as much as merging them, and both hold the GIL.
+        return in_own_process(batches, self.topic, at, BATCH_EVENTS, asks_of)
 
     def write(self, work: Asks, fences: Fences) -> Outcome:
         self._content.merge(work.content, fences.get("content"))

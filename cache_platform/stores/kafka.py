@@ -52,10 +52,15 @@ class OutOfRangeError(Exception):
 class Topic:
     def __init__(self, settings: Settings, servers_setting: str, name: str) -> None:
         self.name, self._setting = name, variable(servers_setting)
+        self._arguments = settings, servers_setting, name
         self._options = _options(settings, servers_setting)
         self._consumer: Any = None
         with self._explained():
             self._admin = KafkaAdminClient(**self._options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process gets connections of its own."""
+        return Topic, self._arguments
 
     def close(self) -> None:
         self._admin.close()

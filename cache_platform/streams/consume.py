@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from cache_platform.parallel import merged
 from cache_platform.progress import counting
 from cache_platform.stores.delta import ConflictError
 from cache_platform.stores.ledger import Fence, Ledger
-from cache_platform.streams.batches import Batch, batches
+from cache_platform.streams.batches import Batch
 from cache_platform.streams.journal import Entry, Gap, hour_of
 from cache_platform.streams.status import Status, has_reached, status
 from cache_platform.streams.updater import Fences, Outcome, Updater
@@ -84,7 +84,7 @@ class _Run:
             cache: Fence(lease, Ledger(lease.redis).number("batch")) for cache, lease in updater.leases.items()
         }
         self._status = status(updater)
-        self._last = Batch([], self._status.start, 0, self._status.lag)
+        self._checkpoint, self._lag = self._status.start, self._status.lag
         self._total = Counter[str]()
         self._held, self._held_bytes = Outcome(Counter(expired=self._status.expired)), 0
         self._held_since = datetime.now(UTC)
@@ -92,13 +92,16 @@ class _Run:
 
     def until(self, wanted: Status, follow: Follow | None) -> Counter[str]:
         updater, moved_at = self._updater, time.monotonic()
-        ahead = ((b, updater.prepare(b.messages)) for b in self._batches(wanted, follow))
-        with closing(merged([ahead])) as prepared, counting("events taken", None if follow else wanted.lag) as advance:
-            for batch, work in prepared:
-                if batch.checkpoint != self._last.checkpoint:
+        with (
+            closing(self._batches(wanted, follow)) as batches,
+            closing(merged([batches])) as read_ahead,
+            counting("events taken", None if follow else wanted.lag) as advance,
+        ):
+            for batch in read_ahead:
+                if batch.checkpoint != self._checkpoint:
                     moved_at = time.monotonic()
-                self._take(batch, work)
-                advance(len(batch.messages))
+                self._take(batch)
+                advance(batch.messages)
                 still = time.monotonic() - moved_at
                 if batch.lag and still > STALL_SECONDS:
                     raise OutageError(f"Kafka has messages in {batch.checkpoint.topic}, but does not send them.")
@@ -112,17 +115,19 @@ class _Run:
         self._flush()
         return self._total
 
-    def _batches(self, wanted: Status, follow: Follow | None) -> Iterator[Batch]:
-        if follow or not has_reached(self._status.start, wanted.bounds):
-            for batch in batches(self._updater.topic, self._status.start, self._updater.batch_size()):
+    def _batches(self, wanted: Status, follow: Follow | None) -> Generator[Batch[Any], None, None]:
+        if not follow and has_reached(self._status.start, wanted.bounds):
+            return
+        with closing(self._updater.batches(self._status.start)) as batches:
+            for batch in batches:
                 yield batch
                 if datetime.now(UTC) >= follow.until if follow else has_reached(batch.checkpoint, wanted.bounds):
                     return
 
-    def _take(self, batch: Batch, work: Any) -> None:
+    def _take(self, batch: Batch[Any]) -> None:
         if batch.messages:
-            outcome = self._updater.write(work, self._fences)
-            self._flood = max(self._flood + 2 * len(outcome.dead) - len(batch.messages), 0)
+            outcome = self._updater.write(batch.work, self._fences)
+            self._flood = max(self._flood + 2 * len(outcome.dead) - batch.messages, 0)
             if self._flood > FLOOD and not self._updater.confirmed:
                 reason = Counter(letter.reason for letter in outcome.dead).most_common(1)[0][0]
                 raise PlatformError(
@@ -130,23 +135,23 @@ class _Run:
                     " and its producers, or keep them as dead letters with"
                     f" `cache-platform sync {self._updater.name} --confirm`."
                 )
-            self._held.counts.update(outcome.counts, taken=len(batch.messages), dead_letters=len(outcome.dead))
+            self._held.counts.update(outcome.counts, taken=batch.messages, dead_letters=len(outcome.dead))
             self._held.dead += outcome.dead
-            self._held_bytes += sum([len(message.value or b"") for message in batch.messages])
+            self._held_bytes += batch.size
         self._held.counts["expired"] += batch.expired
-        self._last = batch._replace(messages=[])
+        self._checkpoint, self._lag = batch.checkpoint, batch.lag
 
     def _flush(self) -> None:
         updater, counts, before = self._updater, +self._held.counts, self._journal.latest
         for fence in self._fences.values():
             fence.verify()
-        checkpoint = self._last.checkpoint
+        checkpoint = self._checkpoint
         if counts or not before or before.checkpoint != checkpoint:
             updater.flush()
             updater.dead_letters.add(self._held.dead)
             gap = Gap(counts["expired"], updater.ledger.take_ticket()) if counts["expired"] else before and before.gap
             reached = {cache: fence.batch for cache, fence in self._fences.items()}
-            entry = Entry(checkpoint, reached, dict(counts), self._last.lag, datetime.now(UTC), gap or None)
+            entry = Entry(checkpoint, reached, dict(counts), self._lag, datetime.now(UTC), gap or None)
             self._journal.record(hour_of(self._held_since), entry)
             flood = 0 if updater.confirmed else self._flood
             self._fences[updater.caches[0]].note(checkpoint=msgspec.json.encode(checkpoint).decode(), flood=flood)

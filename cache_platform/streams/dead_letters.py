@@ -7,31 +7,15 @@ import io
 import uuid
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 import polars as pl
 from upath import UPath
 
 from cache_platform.stores.delta import make_folder, storage_errors, write_whole
-from cache_platform.stores.kafka import Message
+from cache_platform.streams.messages import DeadLetter
 
 FOLDER = "dead_letters"
 _PLACE = ["topic", "partition", "offset"]
-
-
-class DeadLetter(NamedTuple):
-    topic: str
-    partition: int
-    offset: int
-    timestamp: int
-    value: bytes | None
-    reason: str
-
-    @classmethod
-    def of(cls, message: Message, reason: str) -> "DeadLetter":
-        return cls(message.topic, message.partition, message.offset, message.timestamp, message.value, reason)
-
-
 SCHEMA = dict(zip(DeadLetter._fields, (pl.String, pl.Int32, pl.Int64, pl.Int64, pl.Binary, pl.String), strict=True))
 
 

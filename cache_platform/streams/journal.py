@@ -9,28 +9,10 @@ import polars as pl
 from upath import UPath
 
 from cache_platform.stores.delta import Table
-from cache_platform.stores.kafka import Bounds, Offsets
+from cache_platform.streams.batches import Checkpoint
 
 _TIME = pl.Datetime("us", "UTC")
 SCHEMA = pl.Schema({"ticket": pl.Int64(), "hour": _TIME, "at": _TIME, "entry": pl.String()})
-
-
-class Checkpoint(msgspec.Struct, frozen=True):
-    topic: str
-    topic_id: str | None
-    offsets: Offsets
-
-    def within(self, bounds: Bounds) -> tuple["Checkpoint", int]:
-        """Where to go on from in the topic as it is now, and how many messages expired unread."""
-        recreated = None not in (self.topic_id, bounds.topic_id) and self.topic_id != bounds.topic_id
-        offsets, expired = {}, 0
-        for partition, first in bounds.first.items():
-            offset = self.offsets.get(partition, 0)  # a partition that was added starts at 0
-            if recreated or offset > bounds.end[partition]:
-                offset = 0
-            offsets[partition] = max(offset, first)
-            expired += offsets[partition] - offset
-        return Checkpoint(self.topic, bounds.topic_id, offsets), expired
 
 
 class Gap(msgspec.Struct, frozen=True):

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from cache_platform.stores.kafka import Bounds, lag
-from cache_platform.streams.journal import Checkpoint, Entry
+from cache_platform.streams.batches import Checkpoint
+from cache_platform.streams.journal import Entry
 from cache_platform.streams.updater import Updater
 
 LONGEST_WAIT = timedelta(minutes=5)

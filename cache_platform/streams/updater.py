@@ -2,19 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Generic
 
 from cache_platform.stores.connections import Connections
 from cache_platform.stores.delta import Table
 from cache_platform.stores.kafka import Message, Topic
 from cache_platform.stores.ledger import Fence, Lease, Ledger
-from cache_platform.streams.dead_letters import DeadLetter, DeadLetters
+from cache_platform.streams.batches import Batch, Checkpoint, Work
+from cache_platform.streams.dead_letters import DeadLetters
 from cache_platform.streams.journal import Journal
+from cache_platform.streams.messages import DeadLetter
 
-Work = TypeVar("Work")
 Fences = Mapping[str, Fence]  # by cache; empty for a writer that holds no lease
 
 
@@ -63,15 +64,16 @@ class Updater(ABC, Generic[Work]):
     def upstream_group(self) -> str: ...
 
     @abstractmethod
-    def batch_size(self) -> int: ...
-
-    @abstractmethod
     def begin(self) -> None:
         """Move in, or restore the caches, if either is due."""
 
     @abstractmethod
     def prepare(self, messages: Sequence[Message]) -> Work:
-        """All that can be done without writing. It runs on another thread, while the batch before is written."""
+        """All that can be done without writing."""
+
+    @abstractmethod
+    def batches(self, at: Checkpoint) -> Generator[Batch[Work], None, None]:
+        """The topic from here on, prepared. It is read on another thread, while the batch before is written."""
 
     @abstractmethod
     def write(self, work: Work, fences: Fences) -> Outcome:

@@ -8,8 +8,7 @@ from typing import Any
 import msgspec
 
 from cache_platform.stores.kafka import Message
-from cache_platform.streams.dead_letters import DeadLetter
-from cache_platform.streams.messages import Id, Milliseconds, sorted_out
+from cache_platform.streams.messages import DeadLetter, Id, Milliseconds, events_in
 from cache_platform.users.fields import SELF_SIGNED_IN, VALIDATED
 
 _STATES = {"create", "created", "update", "updated", "delete", "deleted"}
@@ -67,8 +66,8 @@ class Asks:
 
 
 def asks_of(messages: Sequence[Message], producers: Collection[str]) -> Asks:
-    events, dead = sorted_out(messages, _decode)
-    asks = Asks(dead=dead)
+    asks = Asks()
+    events = events_in(messages, _decode, asks.dead)
     asks.counts.update([_note(asks, message, event, producers) for message, event in events])
     return asks
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 
 import polars as pl
 
@@ -14,7 +14,8 @@ from cache_platform.stores.kafka import Message
 from cache_platform.stores.ledger import STATE, Fence, Lease
 from cache_platform.stores.redis import OURS
 from cache_platform.stores.ring import tokens
-from cache_platform.streams.dead_letters import DeadLetter
+from cache_platform.streams.batches import Batch, Checkpoint, batches
+from cache_platform.streams.messages import DeadLetter
 from cache_platform.streams.updater import Fences, Outcome, Updater
 from cache_platform.users import guard, renames
 from cache_platform.users.events import Asks, asks_of
@@ -45,9 +46,6 @@ class UserUpdater(Updater[Work]):
     def upstream_group(self) -> str:
         return self.settings.upstream_user_group or f"{self.settings.need('env')}-user-cache-updater-group"
 
-    def batch_size(self) -> int:
-        return self._store.source.batch_size
-
     def begin(self) -> None:
         self._store.make_ready()
         self._tables = self._store.tables()
@@ -62,6 +60,9 @@ class UserUpdater(Updater[Work]):
             self._store.source.forget()
         self._floor = floor
         return asks, self._store.read(list(asks.to_read), self._store.cache.users, asks.deleted)
+
+    def batches(self, at: Checkpoint) -> Generator[Batch[Work], None, None]:
+        return batches(self.topic, at, self._store.source.batch_size, self.prepare)
 
     def write(self, work: Work, fences: Fences) -> Outcome:
         (asks, fresh), fence = work, fences.get("user")

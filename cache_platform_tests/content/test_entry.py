@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -51,7 +53,7 @@ def model(inherited, changes):
     """The rule as it is stated: sort by time, then apply one at a time."""
     entry = inherited and dict(inherited)
     for change in sorted(changes, key=lambda change: change.stamp):
-        entry = None if change.properties is None else (entry or {}) | change.properties
+        entry = None if change.properties is None else (entry or {}) | json.loads(change.properties)
         if entry is not None:
             entry = {"identifier": "n", "objectType": "T"} | {k: v for k, v in entry.items() if v is not None}
     return entry
@@ -64,7 +66,9 @@ events = st.lists(st.tuples(st.integers(0, 4), st.none() | properties), min_size
 @settings(max_examples=1000)
 @given(st.sampled_from([None, {"a": 0, "z": 0}]), events, st.data())
 def test_order_and_repeats_make_no_difference(inherited, events, data):
-    changes = [Change(values, (ets, offset), "n", "T") for offset, (ets, values) in enumerate(events)]
+    changes = [
+        Change(values and encode(values), (ets, offset), "n", "T") for offset, (ets, values) in enumerate(events)
+    ]
     repeats = data.draw(st.lists(st.sampled_from(changes), max_size=3))
     document, stamps = inherited and encode(inherited), None
     for change in data.draw(st.permutations(changes + repeats)):
