@@ -54,13 +54,13 @@ class _Envelope(msgspec.Struct):
 
 class ApiSource:
     absence_removes = False
-    batch_size = 5 * CALLS_PER_PART
+    batch_size = 2 * CALLS_PER_PART
 
     def __init__(self, connections: Connections) -> None:
         self._custodian = connections.settings.need("custodian_org_id")
         self._api = connections.owning(Api(connections.settings, "user_api_url", _interpret))
         self._one_at_a_time = threading.Lock()  # so that the cap on calls holds, whoever reads
-        self._has_answered = False
+        self._is_up = False
 
     def read(self, ids: Sequence[str], stored: Stored, deleted: Collection[str] = ()) -> Reading:
         # Two threads, so that one part's calls are under way while the part before is made into users.
@@ -77,13 +77,13 @@ class ApiSource:
 
     def _read(self, ids: Sequence[str], stored: Stored, deleted: Collection[str]) -> Reading:
         with self._one_at_a_time:
-            # A wrong address should fail at once, but an API that has answered gets time to come back.
-            patience = stop_after_delay(PATIENCE_SECONDS if self._has_answered else 0)
+            # A wrong address should fail at once, but an API that has answered gets time to come back, once.
+            patience, self._is_up = stop_after_delay(PATIENCE_SECONDS if self._is_up else 0), False
             retrying = Retrying(
                 stop=patience, wait=wait_exponential(), retry=retry_if_exception_type(OutageError), reraise=True
             )
             answers = retrying(self._answers, ids)
-            self._has_answered = True
+            self._is_up = True
         found = {user: answer for user, answer in answers.items() if isinstance(answer, dict)}
         hidden = [user for user, answer in answers.items() if answer is _NoUser.HIDDEN]
         erased = [user for user in hidden if user in deleted]

@@ -1,6 +1,8 @@
 """The user cache in Redis: reading it, and writing it so that newer always wins and no reader sees half a user."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
 
 import polars as pl
 
@@ -97,6 +99,23 @@ _kind = (
 )
 
 
+class _Chunk(NamedTuple):
+    """Plain lists, since each call of polars on so few rows would wait longer for its threads than it works."""
+
+    userid: list[bytes]
+    ticket: list[int]
+    kind: list[str]
+    size: list[int]  # in fields
+    pairs: list[bytes]
+
+    def keys(self, prefix: str) -> list[bytes]:
+        return list(map(prefix.encode().__add__, self.userid))
+
+    def transaction(self, keys: list[bytes], *then: Command) -> bytes:
+        hsets = hashes.hset_commands(keys, self.size, self.pairs)
+        return b"".join([pack([("MULTI",)]), *hsets, pack([*then, ("EXEC",)])])
+
+
 class BelowFloorError(Exception):
     """A rebuild with a later ticket has been published, so these rows must be read again."""
 
@@ -113,12 +132,14 @@ class UserCache:
         """Write `UPDATE` rows, each unless a later ticket has. Returns the gone users who now have no hash."""
         if updates.is_empty():
             return []
-        encoded = updates.select("userid", "ticket", kind=_kind).hstack(hashes.hset_arguments(updates))
+        encoded = updates.select(pl.col("userid").cast(pl.Binary), "ticket", kind=_kind)
+        encoded = encoded.hstack(hashes.hset_arguments(updates))
         removed: list[str] = []
         # Rows that need no decision stay together, so that one odd row does not cost its neighbours the short way.
         ordinary = pl.col("kind").is_in(["profile", "deleted"]) & (pl.col("ticket") == pl.col("ticket").min())
         for (may_be_vacant,), part in encoded.group_by(ordinary):
-            for chunk in part.iter_slices(USERS_PER_WRITE):
+            for rows in part.iter_slices(USERS_PER_WRITE):
+                chunk = _Chunk(**rows.to_dict(as_series=False))
                 may_be_vacant = may_be_vacant and not fence and self._write_if_vacant(chunk)
                 if not may_be_vacant:
                     removed += self._swap(chunk, fence)
@@ -154,28 +175,23 @@ class UserCache:
     def users(self, ids: Sequence[str]) -> pl.DataFrame:
         return hashes.users_of(self.profiles(ids))
 
-    def _write_if_vacant(self, chunk: pl.DataFrame) -> bool:
+    def _write_if_vacant(self, chunk: _Chunk) -> bool:
         """The short way, for a first fill or a restore: where nothing exists, there is nothing to keep or lose to."""
-        keys = (KEY_PREFIX + chunk["userid"]).to_list()
+        keys = chunk.keys(KEY_PREFIX)
         with self.redis.connection() as connection:
             look = pack([("WATCH", STATE, TOUCHED), ("HGET", STATE, "floor"), ("EXISTS", TOUCHED, *keys)])
             _, floor, existing = checked(connection.send(look, 3))
-            if existing or int(floor or 0) != chunk["ticket"][0]:
+            if existing or int(floor or 0) != chunk.ticket[0]:
                 connection.send(pack([("UNWATCH",)]), 1)
                 return False
-            writes = b"".join([pack([("MULTI",)]), *hashes.hset_commands(chunk, KEY_PREFIX), pack([("EXEC",)])])
-            return checked(connection.send(writes, len(chunk) + 2))[-1] is not None
+            return checked(connection.send(chunk.transaction(keys), len(keys) + 2))[-1] is not None
 
-    def _swap(self, chunk: pl.DataFrame, fence: Fence | None) -> list[str]:
-        decisions = (x for row in chunk.select("userid", "ticket", "kind").rows() for x in row)
-        ending: list[Command] = [
-            ("EVAL", _SWAP, 0, *fence_arguments(fence), *decisions),
-            ("DEL", *(STAGE + chunk["userid"]).to_list()),
-            ("EXEC",),
-        ]
+    def _swap(self, chunk: _Chunk, fence: Fence | None) -> list[str]:
+        staged, decisions = chunk.keys(STAGE), chain(*zip(chunk.userid, chunk.ticket, chunk.kind, strict=True))
+        swap = ("EVAL", _SWAP, 0, *fence_arguments(fence), *decisions)
         with self.redis.connection() as connection:
-            transaction = b"".join([pack([("MULTI",)]), *hashes.hset_commands(chunk, STAGE), pack(ending)])
-            removed = checked(checked(connection.send(transaction, len(chunk) + 4))[-1])[-2]
+            replies = connection.send(chunk.transaction(staged, swap, ("DEL", *staged)), len(staged) + 4)
+            removed = checked(checked(replies)[-1])[-2]
         if removed is None:
             raise BelowFloorError
         if fence:

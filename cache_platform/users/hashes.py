@@ -1,7 +1,7 @@
 """Users as Redis hashes: the one encoder, and the way back from what we or Sunbird's jobs wrote."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -55,7 +55,7 @@ def other_framework_fields(other: str | None) -> dict[str, str]:
 
 
 def hset_arguments(users: pl.DataFrame) -> pl.DataFrame:
-    """Each user's fields and values in Redis's wire format, as `pairs`, and their `count`.
+    """Each user's fields and values in Redis's wire format, as `pairs`, and how many as `size`.
 
     The login type is left out: it is ordered by the event's time and not by ticket, so it is written apart.
     """
@@ -73,18 +73,17 @@ def hset_arguments(users: pl.DataFrame) -> pl.DataFrame:
             separator=_CRLF,
             ignore_nulls=True,
         ).cast(pl.Binary),
-        count=pl.sum_horizontal(pl.all().is_not_null())
+        size=pl.sum_horizontal(pl.all().is_not_null())
         + other.replace_strict({t: len(fields) for t, fields in others.items()}, default=0, return_dtype=pl.UInt32),
     )
 
 
-def hset_commands(encoded: pl.DataFrame, key_prefix: str) -> list[bytes]:
-    """Two pieces for each row of `userid`, `pairs` and `count`, which together are its HSET."""
-    key_length = pl.col("userid").str.len_bytes() + len(key_prefix)
-    form = f"*{{}}{_CRLF}{_bulk('HSET')}{_CRLF}${{}}{_CRLF}{key_prefix}{{}}{_CRLF}"
-    heads = encoded.select(pl.format(form, pl.col("count") * 2 + 2, key_length, "userid").cast(pl.Binary)).to_series()
-    pieces = [b""] * (2 * len(encoded))
-    pieces[::2], pieces[1::2] = heads.to_list(), encoded["pairs"].to_list()
+def hset_commands(keys: Sequence[bytes], sizes: Sequence[int], pairs: Sequence[bytes]) -> list[bytes]:
+    """Two pieces for each key, which together are its HSET."""
+    form = b"*%d\r\n$4\r\nHSET\r\n$%d\r\n%b\r\n"
+    pieces = [b""] * (2 * len(keys))
+    pieces[::2] = [form % (2 * size + 2, len(key), key) for key, size in zip(keys, sizes, strict=True)]
+    pieces[1::2] = pairs
     return pieces
 
 

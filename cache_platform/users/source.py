@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 import polars as pl
 
+READS_AT_ONCE = 2  # batches, so that the source is busy with one while the other is made into users
 # Gives the `USER` rows that we hold for these ids. The API source fills its gaps from them.
 Stored = Callable[[Sequence[str]], pl.DataFrame]
 

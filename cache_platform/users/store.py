@@ -23,7 +23,7 @@ from cache_platform.users.api_source import ApiSource
 from cache_platform.users.cache import BelowFloorError, UserCache
 from cache_platform.users.cassandra_source import CassandraSource
 from cache_platform.users.fields import APP_FIELDS, APP_VALUE, UPDATE
-from cache_platform.users.source import Reading, Source, Stored
+from cache_platform.users.source import READS_AT_ONCE, Reading, Source, Stored
 from cache_platform.users.tables import UserTables, stamped
 
 INHERITED_ETS = -1  # older than any event
@@ -155,17 +155,18 @@ class UserStore:
             # A guest has no source row either, and one whose hash is lost must not be forgotten for that.
             span, wanted = selecting("userid", reading.absent)
             in_app = tables.app_values(span).filter(wanted).collect()["userid"].to_list()
-            guests = set(in_app).difference(self.stored(tables)(in_app)["userid"].to_list())
+            guests = set(in_app).difference(stored(in_app)["userid"].to_list())
             return [user for user in reading.absent if user not in guests]
 
+        batches, stored = chunks(ids, self.source.batch_size), self.stored(tables)
         with counting("users read", len(ids)) as advance:
-            for batch in chunks(ids, self.source.batch_size):
-                done = self.write(self.read(batch, self.stored(tables)), removable, fence)
+            for fresh in ahead(lambda batch: self.read(batch, stored), batches, READS_AT_ONCE):
+                done = self.write(fresh, removable, fence)
                 tables.log.append(done.updates)
                 tables.app.append(done.forgotten)
                 users, absent, hidden, failed = done.reading
                 counts.update(written=len(users), not_found=len(absent), hidden=len(hidden), failed=len(failed))
-                advance(len(batch))
+                advance(sum(map(len, done.reading)))
         return counts
 
     def _inherited(self) -> Iterator[pl.DataFrame]:

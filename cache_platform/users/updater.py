@@ -2,7 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import polars as pl
 
@@ -20,11 +22,11 @@ from cache_platform.streams.updater import Fences, Outcome, Updater
 from cache_platform.users import guard, renames
 from cache_platform.users.events import Asks, asks_of
 from cache_platform.users.fields import APP_VALUE, UPDATE
-from cache_platform.users.source import Reading
+from cache_platform.users.source import READS_AT_ONCE, Reading
 from cache_platform.users.store import Fresh, UserStore
 
 RENAMED = f"{OURS}renamed"  # organisations and locations whose users have yet to be looked at
-Work = tuple[Asks, Fresh | None]
+Work = tuple[Asks, Callable[[], Fresh] | None]
 
 
 class UserUpdater(Updater[Work]):
@@ -52,23 +54,22 @@ class UserUpdater(Updater[Work]):
 
     def prepare(self, messages: Sequence[Message]) -> Work:
         asks = asks_of(messages, self.settings.profile_producers)
-        if not (asks.to_read or asks.renamed):
-            return asks, None
-        # A rebuild may have seen a rename whose event was dropped, and a remembered name must not undo that.
-        floor = self.ledger.number("floor")
-        if asks.renamed or floor != self._floor:
+        if asks.renamed:
             self._store.source.forget()
-        self._floor = floor
-        return asks, self._store.read(list(asks.to_read), self._store.cache.users, asks.deleted)
+        return asks, partial(self._read, asks) if asks.to_read else None
 
     def batches(self, at: Checkpoint) -> Generator[Batch[Work], None, None]:
-        return batches(self.topic, at, self._store.source.batch_size, self.prepare)
+        # Whichever read ends first, the tickets let only the later one stand.
+        with ThreadPoolExecutor(READS_AT_ONCE) as readers:
+            for batch in batches(self.topic, at, self._store.source.batch_size, self.prepare):
+                asks, read = batch.work
+                yield batch._replace(work=(asks, readers.submit(read).result if read else None))
 
     def write(self, work: Work, fences: Fences) -> Outcome:
-        (asks, fresh), fence = work, fences.get("user")
+        (asks, read), fence = work, fences.get("user")
         outcome, removed = Outcome(asks.counts, asks.dead), set[str]()
-        if fresh:
-            done = self._store.write(fresh, lambda reading: self._removable(reading, removed), fence)
+        if read:
+            done = self._store.write(read(), lambda reading: self._removable(reading, removed), fence)
             self._updates.append(done.updates)
             self._app_values.append(done.forgotten)
             users, absent, hidden, failed = done.reading
@@ -112,6 +113,13 @@ class UserUpdater(Updater[Work]):
     def logs(self) -> list[Table]:
         tables = self._store.tables()
         return [tables.log, tables.app]
+
+    def _read(self, asks: Asks) -> Fresh:
+        # A rebuild may have seen a rename whose event was dropped, and a remembered name must not undo that.
+        if (floor := self.ledger.number("floor")) != self._floor:
+            self._store.source.forget()
+            self._floor = floor
+        return self._store.read(list(asks.to_read), self._store.cache.users, asks.deleted)
 
     def _removable(self, reading: Reading, removed: set[str]) -> Sequence[str]:
         """The absent users, once it is clear that they do not mean a wrong keyspace or an emptied table."""

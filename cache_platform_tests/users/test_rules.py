@@ -36,7 +36,8 @@ def users_of(*users, memberships=()):
 def hash_of(memberships=(), **user):
     users = users_of(user, memberships=memberships)
     reader = hiredis.Reader(encoding="utf-8")
-    reader.feed(b"".join(hashes.hset_commands(hashes.hset_arguments(users).hstack(users.select("userid")), "user:")))
+    encoded = hashes.hset_arguments(users)
+    reader.feed(b"".join(hashes.hset_commands([b"user:u"], encoded["size"], encoded["pairs"])))
     command, key, *pairs = reader.gets()
     assert (command, key, reader.gets()) == ("HSET", "user:u", False)
     return dict(zip(pairs[::2], pairs[1::2], strict=True))
