@@ -1,6 +1,7 @@
 """Threads for bulk work. polars and the sockets release the GIL, so threads are enough to fill the cores."""
 
 import gc
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -64,13 +65,15 @@ def merged(lanes: Sequence[Iterator[Out]]) -> Generator[Out, None, None]:
 
 @contextmanager
 def tuned_for_bulk() -> Iterator[None]:
-    """Three defaults that together would double the time of a scan."""
+    """Four defaults that together would double the time of a scan."""
     # glibc maps and unmaps each large buffer afresh, until it has once freed a larger one (of up to 32 MiB).
     bytes(6 * 2**20)
-    before = gc.get_threshold()
+    threshold, interval = gc.get_threshold(), sys.getswitchinterval()
     gc.set_threshold(500_000, 50, 100)  # rows hold no cycles to look for
+    sys.setswitchinterval(0.0003)  # a thread that talks to a server waits this long for the GIL after each call
     try:
         with pl.Config(engine_affinity="in-memory"):  # the work comes in pieces too small to gain by streaming
             yield
     finally:
-        gc.set_threshold(*before)
+        gc.set_threshold(*threshold)
+        sys.setswitchinterval(interval)
