@@ -1,6 +1,11 @@
 """Who may appear in a userinfo report. It is read when the report is made, never from a snapshot."""
 
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
 
 import polars as pl
 
@@ -13,14 +18,35 @@ from cache_platform.users.tables import UserTables
 _KEY = ("user_id", "consumer_id", "object_id")
 _TIME = pl.Datetime("ms", "UTC")
 _COLUMNS = dict.fromkeys((*_KEY, "status"), pl.String) | {"last_updated_on": _TIME, "expiry": _TIME}
-_SCAN_ABOVE = 100_000  # learners; from here one scan is quicker than asking for each
+SCAN_ABOVE_SHARE = 0.1  # of all users; for more learners than this, one scan is quicker than asking for each
+_PAGES_PER_FILE = 40
+
+Consents = Callable[[pl.Series], pl.DataFrame]  # gives what these learners have told one organisation
 
 
-def with_consent(connections: Connections, learners: pl.DataFrame, org: str) -> pl.DataFrame:
+@contextmanager
+def consents_to(connections: Connections, org: str, learners: int) -> Iterator[Consents]:
+    """`learners` is how many will be asked about in all."""
+    table = consent_table(connections)
+    if table.key == ["user_id"] and learners <= UserTables(connections.root).base.rows * SCAN_ABOVE_SHARE:
+        yield lambda ids: table.get(ids.to_list()).filter(consumer_id=org)
+        return
+    with tempfile.TemporaryDirectory(prefix="cache-platform-consents-") as folder:
+        files, pages = list[Path](), table.scan()
+        while some := list(islice(pages, _PAGES_PER_FILE)):
+            files.append(Path(folder, f"{len(files)}.parquet"))
+            pl.concat(some).filter(consumer_id=org).write_parquet(files[-1], compression="lz4")
+        rows = pl.scan_parquet(files, glob=False)
+        yield lambda ids: rows.join(ids.to_frame("user_id").lazy(), on="user_id", how="semi").collect(
+            engine="streaming"
+        )
+
+
+def with_consent(connections: Connections, learners: pl.DataFrame, org: str, consents: Consents) -> pl.DataFrame:
     """Adds `left_out` (the reason, or null) and, only for those who stay, the name, the contacts and `consented_on`."""
     ids = learners["userid"].unique()
     people = UserTables(connections.root).users_among(ids, "username", "email", "phone", "status")
-    rows = learners.join(_consents(connections, ids, org), on=["userid", "courseid"], how="left")
+    rows = learners.join(_last_words(consents(ids)), on=["userid", "courseid"], how="left")
     reason = (
         pl.when(pl.lit(org == custodian_org(connections)))
         .then(pl.lit("asked for by the custodian organisation"))
@@ -42,11 +68,8 @@ def consent_table(connections: Connections) -> TableReader:
     return connections.cassandra.table(keyspace, "cassandra_keyspace", "user_consent", _COLUMNS, (*_KEY, "status"))
 
 
-def _consents(connections: Connections, ids: pl.Series, org: str) -> pl.DataFrame:
-    table = consent_table(connections)
-    pages = [table.get(ids.to_list())] if table.key == ["user_id"] and len(ids) <= _SCAN_ABOVE else table.scan()
-    wanted = ids.to_frame("user_id")
-    consents = pl.concat(page.filter(consumer_id=org).join(wanted, on="user_id") for page in pages).select(
+def _last_words(raw: pl.DataFrame) -> pl.DataFrame:
+    consents = raw.select(
         userid="user_id",
         courseid="object_id",
         active=pl.col("status").str.to_lowercase().eq_missing("active"),

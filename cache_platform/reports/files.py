@@ -3,6 +3,7 @@
 import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from datetime import datetime
 from itertools import chain
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from cache_platform.progress import counting
 from cache_platform.reports import inputs
 from cache_platform.reports.cipher import decrypted
 from cache_platform.reports.columns import Kind
-from cache_platform.reports.consent import with_consent
+from cache_platform.reports.consent import consents_to, with_consent
 from cache_platform.reports.courses import Batch
 from cache_platform.reports.layouts import CONTACTS, Layout
 from cache_platform.settings import Settings
@@ -28,6 +29,7 @@ from cache_platform.stores.http import path_segment
 from cache_platform.stores.ring import Span, selecting, token
 
 FOLDER = "reports"
+_BATCH = ["batchid", "courseid"]
 
 
 class Request(NamedTuple):
@@ -66,28 +68,41 @@ def chosen(request: Request, known: Sequence[Batch], typed: Sequence[str] | None
 
 
 def make(connections: Connections, request: Request, batches: Sequence[Batch]) -> Iterator[Made | Failed]:
-    table = inputs.input_table(connections.root, request.kind)
+    table, org = inputs.input_table(connections.root, request.kind), request.org or ""
+
+    def rows_of(some: Sequence[Batch]) -> pl.LazyFrame:
+        narrow, wanted = selecting("batchid", [batch.id for batch in some])
+        return table.scan(narrow).filter(wanted)
 
     def laid_out(span: Span) -> Iterator[Made | Failed]:
         if not (some := [batch for batch in batches if span.after < token(batch.id) <= span.last]):
             return iter(())
-        narrow, wanted = selecting("batchid", [batch.id for batch in some])
-        return _make_some(connections, request, some, table.scan(narrow).filter(wanted).collect())
+        rows = _of_batches(rows_of(some).collect(), request, some)
+        if consents:
+            rows = with_consent(connections, rows, org, consents)
+        return _make_some(connections, request, some, rows)
 
-    with counting("reports made", len(batches)) as advance:
+    with ExitStack() as held:
+        consents = None
+        if request.kind == "userinfo":
+            learners = rows_of(batches).select(pl.len()).collect(engine="streaming").item()
+            consents = held.enter_context(consents_to(connections, org, learners))
+        advance = held.enter_context(counting("reports made", len(batches)))
         # The next span's cells are worked out while this one's files are written.
         for result in chain.from_iterable(ahead(laid_out, inputs.spans_for(table.rows), threads=1)):
             advance(1)
             yield result
 
 
+def _of_batches(rows: pl.DataFrame, request: Request, batches: list[Batch]) -> pl.DataFrame:
+    asked = pl.DataFrame({"batchid": b.id, "courseid": b.course_id, "own": request.is_own(b)} for b in batches)
+    own = rows[_BATCH].join(asked, on=_BATCH, how="left", maintain_order="left")["own"]  # and so copies no other column
+    return rows.with_columns(own, left_out=pl.lit(None, pl.String)).drop_nulls("own")
+
+
 def _make_some(
     connections: Connections, request: Request, batches: list[Batch], rows: pl.DataFrame
 ) -> Iterator[Made | Failed]:
-    asked = pl.DataFrame({"batchid": b.id, "courseid": b.course_id, "own": request.is_own(b)} for b in batches)
-    rows = rows.join(asked, on=["batchid", "courseid"]).with_columns(left_out=pl.lit(None, pl.String))
-    if request.kind == "userinfo":
-        rows = with_consent(connections, rows, request.org or "")
     outsider = ~pl.col("own") & pl.col("rootorgid").ne_missing(request.org or "")
     rows = rows.with_columns(left_out=pl.when(outsider).then(pl.lit("not of this organisation")).otherwise("left_out"))
     layout = Layout(request.kind, batches, rows, connections.settings.time_zone.key)

@@ -1,13 +1,15 @@
 """Builds the reports' input tables for all batches, from one scan of the enrolments and one of the attempts.
 
-Cassandra keeps both by user, and a report wants them by batch. So they are first set aside on disk, sorted by the
-batch's token, and then joined one span of batches at a time.
+Cassandra keeps both by user, and a report wants them by batch. So each learner's profile, progress and scores are
+worked out as they are read, set aside on disk by the batch's token, and then joined one span of batches at a time.
 """
 
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import polars as pl
 from upath import UPath
@@ -18,7 +20,7 @@ from cache_platform.progress import counting
 from cache_platform.reports import rules
 from cache_platform.reports.columns import COLUMNS, PROFILE, Kind
 from cache_platform.reports.courses import Batch, course_table
-from cache_platform.stores.cassandra import LANES, TableReader
+from cache_platform.stores.cassandra import LANES
 from cache_platform.stores.connections import Connections
 from cache_platform.stores.delta import File, Table
 from cache_platform.stores.ring import RING, Span, tokens
@@ -26,6 +28,7 @@ from cache_platform.users.tables import UserTables
 
 ROWS_AT_ONCE = 300_000
 _SPILL_BYTES = 24 * 2**20
+Made = TypeVar("Made")
 
 
 def input_table(root: UPath, kind: Kind) -> Table:
@@ -48,27 +51,23 @@ def build(connections: Connections, batches: Sequence[Batch], kinds: Collection[
     staged: dict[Kind, list[File]] = {kind: [] for kind in kinds}
 
     with tempfile.TemporaryDirectory(prefix="cache-platform-inputs-") as folder:
-        enrolments, scores, responses = (_Spill(Path(folder, name)) for name in ("enrolments", "scores", "responses"))
-        active = _scan_enrolments(connections, leaves if "progress" in kinds else None, enrolments)
-        if "progress" in kinds or "response" in kinds:
-            _scan_attempts(
-                connections, scores if "progress" in kinds else None, responses if "response" in kinds else None
-            )
-        for spill in (enrolments, scores, responses):
+        enrolments = _Spill(Path(folder, "enrolments"))
+        attempts: dict[Kind, _Spill] = {kind: _Spill(Path(folder, kind)) for kind in kinds if kind != "userinfo"}
+        active = _scan_enrolments(connections, users, leaves if "progress" in kinds else None, enrolments)
+        if attempts:
+            _scan_attempts(connections, assessments, attempts)
+        for spill in (spills := [enrolments, *attempts.values()]):
             spill.finish()
 
         def join(span: Span) -> None:
-            learners = _with_profiles(enrolments.scan(span).collect(), users).lazy()
             for kind, table in tables.items():
-                rows = learners
-                if kind == "progress":
-                    rows = rows.join(rules.scores(scores.scan(span), assessments), on=rules.LEARNER, how="left")
-                elif kind == "response":
-                    rows = rows.join(responses.scan(span).drop("token"), on=rules.LEARNER, how="left")
+                rows = enrolments.scan(span)
+                if kind in attempts:
+                    rows = rows.join(attempts[kind].scan(span).drop("token"), on=rules.LEARNER, how="left")
                 if len(made := rows.select(table.schema.names()).sort("token").collect()):
                     staged[kind].append(table.stage(made))
 
-        list(ahead(join, spans_for(enrolments.rows + max(scores.rows // 4, responses.rows)), threads=2))
+        list(ahead(join, spans_for(sum(spill.rows for spill in spills)), threads=2))
 
     for kind, table in tables.items():
         table.commit(staged[kind], mode="overwrite")
@@ -96,46 +95,54 @@ class _Spill:
         if not self._held:
             return
         rows, self._held = pl.concat(self._held), []
-        batches = rows.select(pl.col("batchid").unique())
-        rows = rows.join(batches.with_columns(tokens(batches["batchid"])), on="batchid").sort("token")
+        batches = rows["batchid"].unique()
+        rows = rows.with_columns(
+            token=pl.col("batchid").replace_strict(batches, tokens(batches), return_dtype=pl.Int64)
+        ).sort("token")
         self._files.append(self._prefix.with_suffix(f".{len(self._files)}.parquet"))
         rows.write_parquet(self._files[-1], compression="lz4", row_group_size=10_000)
 
 
 def _scanned(
-    table: TableReader, what: str, page_rows: int, work: Callable[[pl.DataFrame], tuple[pl.DataFrame, ...]]
-) -> Iterator[tuple[pl.DataFrame, ...]]:
-    def lane(span: Span) -> Iterator[tuple[int, tuple[pl.DataFrame, ...]]]:
-        return ((len(page), work(page)) for page in table.pages(span, page_rows))
+    frames: Callable[[Span], Iterator[pl.DataFrame]], what: str, work: Callable[[pl.DataFrame], Made]
+) -> Iterator[Made]:
+    def lane(span: Span) -> Iterator[tuple[int, Made]]:
+        return ((len(rows), work(rows)) for rows in frames(span))
 
     with counting(f"{what} read") as advance:
-        for rows, results in merged([lane(span) for span in RING.split(LANES)]):
+        for rows, made in merged([lane(span) for span in RING.split(LANES)]):
             advance(rows)
-            yield results
+            yield made
 
 
-def _scan_enrolments(connections: Connections, leaves: pl.DataFrame | None, into: _Spill) -> int:
+def _scan_enrolments(connections: Connections, users: UserTables, leaves: pl.DataFrame | None, into: _Spill) -> int:
     """Returns how many enrolments should have a row, counted apart from the joins that make the rows."""
     columns = rules.RAW_ENROLMENT | ({} if leaves is None else rules.RAW_PROGRESS)
     table, active = course_table(connections, "user_enrolments", columns, *rules.LEARNER, "active"), 0
-    for page, made in _scanned(table, "enrolments", 5000, lambda page: (page, rules.enrolments(page, leaves))):
-        active += page.select(rules.is_counted.sum()).item()
+
+    def work(raw: pl.DataFrame) -> tuple[int, pl.DataFrame]:
+        # These learners are neighbours on the ring, so their profiles are in one small part of the user table.
+        return raw.select(rules.is_counted.sum()).item(), _with_profiles(rules.enrolments(raw, leaves), users)
+
+    for counted, made in _scanned(partial(table.groups, by=rules.LEARNER), "enrolments", work):
+        active += counted
         into.add(made)
     return active
 
 
-def _scan_attempts(connections: Connections, scores: _Spill | None, responses: _Spill | None) -> None:
-    columns = rules.RAW_ATTEMPT | (rules.RAW_SCORE if scores else {}) | ({"question": pl.String} if responses else {})
+def _scan_attempts(connections: Connections, assessments: pl.DataFrame, into: dict[Kind, _Spill]) -> None:
+    columns = rules.RAW_ATTEMPT | (rules.RAW_SCORE if "progress" in into else {})
+    columns |= {"question": pl.String} if "response" in into else {}
     table = course_table(connections, "assessment_aggregator", columns, *rules.ATTEMPT_KEY, "content_id", "attempt_id")
 
-    def work(page: pl.DataFrame) -> tuple[pl.DataFrame, ...]:
-        page = page.rename(rules.ATTEMPT_KEY)
-        return page.drop("question", strict=False), rules.responses(page) if responses else page
+    def work(raw: pl.DataFrame) -> list[pl.DataFrame]:
+        raw = raw.rename(rules.ATTEMPT_KEY)
+        return [rules.scores(raw, assessments) if kind == "progress" else rules.responses(raw) for kind in into]
 
-    for made in _scanned(table, "attempts", 1000 if responses else 5000, work):  # questions make a row large
-        for spill, rows in zip((scores, responses), made, strict=True):
-            if spill:
-                spill.add(rows)
+    page_rows = 1000 if "response" in into else None  # questions make a row large
+    for made in _scanned(partial(table.groups, by=rules.ATTEMPT_KEY, page_rows=page_rows), "attempts", work):
+        for spill, rows in zip(into.values(), made, strict=True):
+            spill.add(rows)
 
 
 def _with_profiles(enrolments: pl.DataFrame, users: UserTables) -> pl.DataFrame:

@@ -40,9 +40,9 @@ class Layout:
 
     def of(self, batch: Batch) -> pl.DataFrame:
         start, length = self._extents.get(batch.id, (0, 0))
-        columns = []
+        blank, columns = pl.Series(dtype=pl.String).clear(length), []
         for assessment in self._assessments.get(batch.id, ()):
-            column = pl.Series(f"{assessment} - Score", dtype=pl.String).clear(length)
+            column = blank.alias(f"{assessment} - Score")
             filled = self._scores.get((batch.id, assessment))
             columns.append(column if filled is None else column.scatter(filled["index"] - start, filled["scores"]))
         return self._cells.slice(start, length).hstack(columns)

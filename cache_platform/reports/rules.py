@@ -62,11 +62,12 @@ def enrolments(raw: pl.DataFrame, leaves: pl.DataFrame | None) -> pl.DataFrame:
     ).collect()
 
 
-def scores(attempts: pl.LazyFrame, assessments: pl.DataFrame) -> pl.LazyFrame:
+def scores(attempts: pl.DataFrame, assessments: pl.DataFrame) -> pl.DataFrame:
     """Each learner's best attempt at each of the course's assessments (`courseid`, `content_id`), and their total."""
     exact = (pl.col("total_score", "total_max_score") * _MILLIONTHS).round().cast(pl.Int64, strict=False).fill_null(0)
     best = (
-        attempts.join(assessments.lazy(), on=["courseid", "content_id"], how="semi")
+        attempts.lazy()
+        .join(assessments.lazy(), on=["courseid", "content_id"], how="semi")
         .with_columns(exact)
         .sort("total_score", "last_attempted_on", "attempt_id")
         .unique([*LEARNER, "content_id"], keep="last")
@@ -77,7 +78,7 @@ def scores(attempts: pl.LazyFrame, assessments: pl.DataFrame) -> pl.LazyFrame:
         .group_by(LEARNER)
         .agg(score.sum(), most.sum(), assessments="content_id", scores="percent")
     )
-    return per_learner.with_columns(total_score=_percent(score, most)).drop("total_max_score")
+    return per_learner.with_columns(total_score=_percent(score, most)).drop("total_max_score").collect()
 
 
 def _percent(score: pl.Expr, most: pl.Expr) -> pl.Expr:

@@ -3,7 +3,7 @@
 import logging
 import ssl
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
@@ -36,6 +36,7 @@ from cache_platform.stores.ring import RING, Span, token
 from cache_platform.stores.throttle import Throttle
 
 PAGE_ROWS = 5000
+PAGES_AT_ONCE = 5
 LANES = 4  # spans of the ring that are read at once
 KEYS_PER_QUERY = 50
 QUERIES_IN_FLIGHT = 16
@@ -90,15 +91,24 @@ class Cassandra:
                 raise PlatformError(f"Table {keyspace}.{name} has no column {absent[0]}. Check {variable(setting)}.")
             if keyspace not in self._cluster.metadata.keyspaces:
                 self._cluster.refresh_keyspace_metadata(keyspace, max_schema_agreement_wait=0)  # to route by replica
-            key = [column for column, kind, _, _ in sorted(columns, key=lambda c: c[2]) if kind == "partition_key"]
-            return TableReader(self, f"{_quoted(keyspace)}.{_quoted(name)}", key, types, wanted)
+            in_order = sorted(columns, key=lambda column: column[2])
+            key, clustering = ([c[0] for c in in_order if c[1] == kind] for kind in ("partition_key", "clustering"))
+            return TableReader(self, f"{_quoted(keyspace)}.{_quoted(name)}", key, clustering, types, wanted)
 
 
 class TableReader:
     """Collections, and anything else that is wanted as text but stored otherwise, arrive as JSON."""
 
-    def __init__(self, cassandra: Cassandra, name: str, key: list[str], types: dict[str, str], wanted: Schema) -> None:
-        self.key = key
+    def __init__(
+        self,
+        cassandra: Cassandra,
+        name: str,
+        key: list[str],
+        clustering: list[str],
+        types: dict[str, str],
+        wanted: Schema,
+    ) -> None:
+        self.key, self._primary_key, self._name = key, key + clustering, name
         self._session, self._throttle, self._wanted = cassandra.session, cassandra.throttle, wanted
         self._present = [column for column in wanted if column in types]
         self._json = [c for c in self._present if wanted[c] == pl.String and types[c] not in ("text", "ascii")]
@@ -143,6 +153,21 @@ class TableReader:
                 held, after = [], last
             held.append(page)
         yield Span(after, span.last), pl.concat(held, rechunk=True)
+
+    def groups(self, span: Span, by: Collection[str], page_rows: int | None = None) -> Iterator[pl.DataFrame]:
+        """A span's rows, several pages at a time. Rows that agree in these columns are never in two frames."""
+        if set(self._primary_key[: len(by)]) != set(by):
+            raise PlatformError(f"The primary key of table {self._name} does not begin with {', '.join(by)}.")
+        of_last_group = pl.all_horizontal(pl.col(by) == pl.col(by).last())
+        held: list[pl.DataFrame] = []
+        for page in self.pages(span, page_rows):
+            if len(held) > PAGES_AT_ONCE:
+                rows = pl.concat(held, rechunk=True)
+                whole = len(rows) - rows.select(of_last_group.sum()).item()
+                yield rows[:whole]
+                held = [rows[whole:]]
+            held.append(page)
+        yield pl.concat(held, rechunk=True)
 
     def between(self, span: Span) -> pl.DataFrame:
         return pl.concat(self.pages(span), rechunk=True)

@@ -39,8 +39,13 @@ def tokens(keys: pl.Series) -> pl.Series:
     return pl.Series("token", list(map(murmur3, keys.cast(pl.Binary).to_list())), pl.Int64)
 
 
+def span_around(keys: pl.Series) -> Span:
+    """The narrowest span that holds these keys."""
+    found = tokens(keys).to_list() or [0]
+    return Span(min(found) - 1, max(found))
+
+
 def selecting(column: str, keys: Sequence[str]) -> tuple[Span, pl.Expr]:
-    """The narrowest span that holds these keys, and a filter for them."""
+    """The span around these keys, and a filter for them."""
     wanted = pl.Series(keys, dtype=pl.String)
-    found = tokens(wanted).to_list() or [0]
-    return Span(min(found) - 1, max(found)), pl.col(column).is_in(wanted.implode())
+    return span_around(wanted), pl.col(column).is_in(wanted.implode())

@@ -166,7 +166,7 @@ class UserStore:
                 tables.app.append(done.forgotten)
                 users, absent, hidden, failed = done.reading
                 counts.update(written=len(users), not_found=len(absent), hidden=len(hidden), failed=len(failed))
-                advance(sum(map(len, done.reading)))
+                advance(len(users) + len(absent) + len(hidden) + len(failed))
         return counts
 
     def _inherited(self) -> Iterator[pl.DataFrame]:

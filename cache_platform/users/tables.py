@@ -8,7 +8,7 @@ from upath import UPath
 
 from cache_platform.frames import conformed
 from cache_platform.stores.delta import Table, spans_of
-from cache_platform.stores.ring import RING, Span, selecting, tokens
+from cache_platform.stores.ring import RING, Span, selecting, span_around, tokens
 from cache_platform.users import rules
 from cache_platform.users.fields import APP_VALUE, UPDATE, USER
 
@@ -53,8 +53,8 @@ class UserTables:
 
     def users_among(self, ids: pl.Series, *columns: str) -> pl.DataFrame:
         """A few columns of very many users, streamed so that the whole table is never in memory."""
-        among = self.users().select("userid", *columns).join(ids.to_frame("userid").lazy(), on="userid", how="semi")
-        return among.collect(engine="streaming")
+        near = self.users(span_around(ids)).select("userid", *columns)
+        return near.join(ids.to_frame("userid").lazy(), on="userid", how="semi").collect(engine="streaming")
 
     def app_values(self, span: Span = RING) -> pl.LazyFrame:
         return newest_app_values(self.app.scan(span))

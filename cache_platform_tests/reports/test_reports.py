@@ -13,8 +13,13 @@ import polars as pl
 import pytest
 import pyzipper
 
+from cache_platform.errors import PlatformError
+from cache_platform.reports import consent, rules
+from cache_platform.sandbox.database import COURSE_TABLES
 from cache_platform.sandbox.sample_events import graph_event
 from cache_platform.sandbox.sample_users import encrypt
+from cache_platform.stores import cassandra
+from cache_platform.stores.ring import RING
 from cache_platform_tests.operations.test_upkeep import decoded
 
 EVENING = datetime(2024, 3, 9, 19, 0, tzinfo=UTC)  # already the 10th in India
@@ -124,13 +129,13 @@ def world(world):
         attempt("b", "l0", "b2", 1.0, 1.0),
         attempt("left", "q1", "l1", 1.0, 1.0),
     )
-    consent = {"consumer_id": "board", "object_id": "c1", "status": "ACTIVE", "last_updated_on": EVENING}
+    given = {"consumer_id": "board", "object_id": "c1", "status": "ACTIVE", "last_updated_on": EVENING}
     world.put(
         "user_consent",
-        *(consent | {"user_id": user} for user in ("a", "deleted")),
-        consent | {"user_id": "b", "status": "REVOKED"},
-        consent | {"user_id": "c", "expiry": EVENING},
-        consent | {"user_id": "unknown", "consumer_id": "other"},
+        *(given | {"user_id": user} for user in ("a", "deleted")),
+        given | {"user_id": "b", "status": "REVOKED"},
+        given | {"user_id": "c", "expiry": EVENING},
+        given | {"user_id": "unknown", "consumer_id": "other"},
     )
     world.run("rebuild")
     return world
@@ -157,7 +162,14 @@ def report(kind, batch="b1", folder="out"):
         return cells(archive.read(member, b"open sesame"))
 
 
-def test_progress(world):
+@pytest.fixture(params=[1, 2, 5000])
+def pages(request, monkeypatch):
+    """Small ones end in the middle of a learner's attempts."""
+    monkeypatch.setattr(cassandra, "PAGE_ROWS", request.param)
+    monkeypatch.setattr(cassandra, "PAGES_AT_ONCE", 1)
+
+
+def test_progress(world, pages):
     out = world.run("report", "progress", "--batch", " BatchId_b1 ", "--out", "out")
     assert "1 of 5 learners are missing from the user table" in out
     headings = (
@@ -175,7 +187,7 @@ def test_progress(world):
     ]
 
 
-def test_response(world):
+def test_response(world, pages):
     world.run("report", "response", "--batch", "b1", "--out", "out")
     headings = "QuestionSet Id,QuestionSet Title,Attempt Id,Attempted On,Question Id,Question Type,Question Title"
     headings += (
@@ -194,7 +206,9 @@ def test_response(world):
     ]
 
 
-def test_userinfo_leaves_only_in_the_zip(world, monkeypatch):
+@pytest.mark.parametrize("scan_above", [0, 100], ids=["consents scanned", "consents asked for by key"])
+def test_userinfo_leaves_only_in_the_zip(world, monkeypatch, scan_above):
+    monkeypatch.setattr(consent, "SCAN_ABOVE_SHARE", scan_above)
     for name in ("dagster", "tmp"):
         (world.folder / name).mkdir()
     monkeypatch.setenv("DAGSTER_HOME", str(world.folder / "dagster"))
@@ -267,3 +281,23 @@ def test_a_table_of_only_the_users_that_events_named_makes_no_report(world):
     world.set(data_dir=world.folder / "new")
     world.run("rebuild", "--id", "a")
     assert "Run `cache-platform rebuild` first" in world.fail("report", "progress", "--batch", "b1")
+
+
+def test_attempts_that_are_not_kept_together_by_learner_are_refused(world):
+    by_content = COURSE_TABLES["assessment_aggregator"].replace("batch_id, content_id,", "content_id, batch_id,")
+    world.database.recreate("by_content", {"attempts": by_content})
+    table = world.connections().cassandra.table("by_content", "courses_keyspace", "attempts", rules.RAW_ATTEMPT, [])
+    with pytest.raises(PlatformError, match="does not begin with batch_id, course_id, user_id"):
+        next(table.groups(RING, rules.ATTEMPT_KEY))
+
+
+@pytest.mark.parametrize("kind", ["userinfo", "progress", "response"])
+def test_empty_tables_give_the_header_alone(world, kind):
+    for table in (
+        "test_courses.user_enrolments",
+        "test_courses.assessment_aggregator",
+        f"{world.keyspace}.user_consent",
+    ):
+        world.database.session.execute(f"TRUNCATE {table}")
+    world.run("report", kind, "--batch", "b1", "--org", "board", "--out", "out")
+    assert [row[:5] for row in report(kind)] == [FIRST]

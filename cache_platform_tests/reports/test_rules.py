@@ -42,8 +42,8 @@ def test_any_contacts_survive_the_cipher(contacts, key):
 @given(st.integers(0, 10_000), st.integers(1, 10_000))
 def test_a_score_is_rounded_up_exactly(hundredths, most):
     attempt = LEARNER | {"content_id": "q", "total_score": hundredths / 100, "total_max_score": most / 100}
-    attempts = pl.LazyFrame([attempt | {"last_attempted_on": 0, "attempt_id": "a"}])
-    (row,) = rules.scores(attempts, pl.DataFrame({"courseid": "c", "content_id": "q"})).collect().to_dicts()
+    attempts = pl.DataFrame([attempt | {"last_attempted_on": 0, "attempt_id": "a"}])
+    (row,) = rules.scores(attempts, pl.DataFrame({"courseid": "c", "content_id": "q"})).to_dicts()
     assert row["scores"] == [row["total_score"]] == [math.ceil(Fraction(100 * hundredths, most))]
 
 
@@ -94,8 +94,8 @@ def test_learners_with_the_same_status_are_each_counted_once():
 def test_the_best_attempt_counts_and_the_latest_on_a_tie(attempts, score):
     schema = {"last_attempted_on": pl.Int64} | rules.RAW_SCORE
     constants = LEARNER | {"content_id": "q", "attempt_id": "a"}
-    rows = pl.LazyFrame(attempts, schema, orient="row").with_columns(**{k: pl.lit(v) for k, v in constants.items()})
-    best = rules.scores(rows, pl.DataFrame({"courseid": "c", "content_id": "q"})).collect()
+    rows = pl.DataFrame(attempts, schema, orient="row").with_columns(**{k: pl.lit(v) for k, v in constants.items()})
+    best = rules.scores(rows, pl.DataFrame({"courseid": "c", "content_id": "q"}))
     assert best.select("scores", "total_score").rows() == [([score], score)]
 
 

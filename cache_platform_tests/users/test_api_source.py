@@ -138,6 +138,15 @@ def test_calls_are_concurrent_up_to_the_cap_and_failures_are_retried(world):
     assert len(world.all_cached()) == 100
 
 
+def test_batches_that_are_read_at_once_share_the_cap(world, monkeypatch):
+    monkeypatch.setattr(api_source.ApiSource, "batch_size", 10)
+    world.audit(*(audit_event(f"u{n}") for n in range(40)))
+    world.set(api_concurrency=5)
+    world.api(delay_ms=30)
+    assert "40 users not found" in world.run("sync", "users")
+    assert world.api() == {"calls": 40, "most_at_once": 5}
+
+
 def test_the_cap_on_calls_is_shared_by_all_connections(world):
     world.set(api_calls_per_second=50)
     source, began = (store := world.store()).source, time.monotonic()

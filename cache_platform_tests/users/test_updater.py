@@ -1,7 +1,11 @@
+import threading
+
 import pytest
 
 from cache_platform.sandbox.sample_events import audit_event
 from cache_platform.users import rebuild, renames
+from cache_platform.users.cassandra_source import CassandraSource
+from cache_platform.users.store import UserStore
 
 
 def from_app(user, ets=None, **cdata):
@@ -19,6 +23,26 @@ def test_an_event_reads_the_user_again_once_and_resolves_a_new_school(world):
     assert world.cached("u")["schoolname"] == world.table()["u"]["schoolname"] == "New School"
     assert "lastname" not in world.cached("u")
     assert "nothing new" in world.run("sync", "users")
+
+
+@pytest.mark.parametrize("reads_first", ["the first batch", "the second batch"])
+def test_the_later_read_stands_whichever_batch_it_is_for(world, monkeypatch, reads_first):
+    world.user("u", firstname="Old"), world.user("the first batch"), world.user("the second batch")
+    world.run("rebuild")
+    world.audit(*(audit_event("u", cdata=[("FromAccountId", f"the {n} batch")]) for n in ("first", "second")))
+    read, changed = UserStore.read, threading.Event()
+
+    def with_a_change_between(store, ids, *others):
+        assert reads_first in ids or changed.wait(30)
+        fresh = read(store, ids, *others)
+        world.change("u", firstname="New")
+        changed.set()
+        return fresh
+
+    monkeypatch.setattr(CassandraSource, "batch_size", 1)
+    monkeypatch.setattr(UserStore, "read", with_a_change_between)
+    world.run("sync", "users")
+    assert world.cached("u")["firstname"] == world.table()["u"]["firstname"] == "New"
 
 
 def test_what_is_not_ours_is_counted_by_reason(world):
