@@ -17,4 +17,4 @@ def conformed(frame: pl.DataFrame, schema: Mapping[str, Any]) -> pl.DataFrame:
     has = frame.schema
     absent = [pl.lit(None, dtype).alias(name) for name, dtype in schema.items() if name not in has]
     recast = [pl.col(name).cast(dtype) for name, dtype in schema.items() if has.get(name, dtype) != dtype]
-    return frame.with_columns(*absent, *recast)[list(schema)]
+    return (frame.with_columns(*absent, *recast) if absent or recast else frame)[list(schema)]

@@ -205,7 +205,9 @@ class TableReader:
     def _frame(self, rows: list[tuple[Any, ...]]) -> pl.DataFrame:
         time.sleep(self._throttle.wait_for(len(rows)))
         stored = {c: pl.Int64 if c in self._times else self._wanted[c] for c in self._present}
-        frame = from_rows(rows, stored).with_columns(pl.when(pl.col(c) != "null").then(c) for c in self._json)
+        frame = from_rows(rows, stored)
+        if self._json:
+            frame = frame.with_columns(pl.when(pl.col(c) != "null").then(c) for c in self._json)
         rows.clear()  # the driver's result is in a cycle, and would keep them until the next garbage collection
         return conformed(frame, self._wanted)
 

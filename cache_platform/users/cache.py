@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -88,6 +88,8 @@ local stale = math.min(redis.call('ZCOUNT', '{TOUCHED}', '-inf', ARGV[1]), 10000
 if stale > 0 then redis.call('ZREMRANGEBYRANK', '{TOUCHED}', 0, stale - 1) end
 return stale
 """
+# Packed once, with a place for each key: packing thirty names for every user would cost more than the reading.
+_ASK_FOR_VALUES = pack([("HMGET", "", *CACHED), ("HLEN", "")]).replace(b"$0\r\n\r\n", b"%b")
 _kind = (
     pl.when("gone")
     .then(pl.lit("gone"))
@@ -164,6 +166,16 @@ class UserCache:
             for chunk in chunks(ids, KEYS_PER_CALL)
             for reply in self.redis.many([("HGETALL", KEY_PREFIX + user) for user in chunk])
         ]
+
+    def values(self, ids: Sequence[str]) -> tuple[list[Any], list[Any]]:
+        """Each user's values of the `CACHED` fields, and number of fields. An error takes the place of either.
+
+        That is half as many objects to make as `replies`, and their order is known.
+        """
+        keys = (b"$%d\r\n%b\r\n" % (len(key), key) for key in [(KEY_PREFIX + user).encode() for user in ids])
+        with self.redis.connection() as connection:
+            replies = connection.send(b"".join([_ASK_FOR_VALUES % (key, key) for key in keys]), 2 * len(ids))
+        return replies[::2], replies[1::2]
 
     def read(self, ids: Sequence[str]) -> dict[str, Hash]:
         """The hashes of those users who have one."""

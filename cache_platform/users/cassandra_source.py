@@ -28,6 +28,19 @@ class Piece(NamedTuple):
     source_rows: int
 
 
+class Lookups:
+    """The two small tables, whole."""
+
+    def __init__(self, locations: pl.DataFrame, organisations: pl.DataFrame) -> None:
+        self.locations, self._organisations = locations, organisations
+        self._by_id = organisations.select("id").with_row_index().sort("id")
+
+    def organisations(self, ids: pl.Series) -> pl.DataFrame:
+        """At least those with these ids. Joining all to each piece would take time in users times schools."""
+        places = self._by_id["id"].search_sorted(ids.drop_nulls().unique()).unique()
+        return self._organisations[self._by_id["index"].gather(places.filter(places < len(self._by_id)))]
+
+
 class CassandraSource:
     absence_removes = True
     batch_size = 10_000
@@ -45,10 +58,11 @@ class CassandraSource:
         self.custodian = custodian_org(connections)
         self.forget()
 
-    def scan(self, span: Span, locations: pl.DataFrame, organisations: pl.DataFrame) -> Iterator[Piece]:
+    def scan(self, span: Span, lookups: Lookups) -> Iterator[Piece]:
         """Both tables are keyed by the user's id, so a span of one joins the same span of the other."""
         for piece, users in self.users.pieces(span, PIECE_ROWS):
-            raw = rules.Raw(users, self.memberships.between(piece), locations, organisations)
+            memberships = self.memberships.between(piece)
+            raw = rules.Raw(users, memberships, lookups.locations, lookups.organisations(_named(users, memberships)))
             yield Piece(piece, rules.users_from(raw, self.custodian), len(users))
 
     def read(self, ids: Sequence[str], stored: Stored, deleted: Collection[str] = ()) -> Reading:
@@ -62,7 +76,7 @@ class CassandraSource:
             users,
             memberships,
             self._known_locations.having(pl.concat(places).drop_nulls().unique().str.split(SEPARATOR).explode()),
-            self._known_organisations.having(pl.concat([users["rootorgid"], memberships["organisationid"]])),
+            self._known_organisations.having(_named(users, memberships)),
         )
         return Reading(rules.users_from(raw, self.custodian), sorted(absent))
 
@@ -89,6 +103,11 @@ def custodian_org(connections: Connections) -> str:
             f"The custodian organisation is not in system_settings. Set {variable('custodian_org_id')}."
         )
     return found
+
+
+def _named(users: pl.DataFrame, memberships: pl.DataFrame) -> pl.Series:
+    """The organisations that these rows name."""
+    return pl.concat([users["rootorgid"], memberships["organisationid"]])
 
 
 class _Remembered:

@@ -5,6 +5,8 @@ import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from itertools import compress
+from operator import ne
 from typing import Any
 
 import polars as pl
@@ -13,12 +15,13 @@ from cache_platform.drift import SAMPLE, Difference, Findings, Seen, Suspects, c
 from cache_platform.errors import PlatformError
 from cache_platform.parallel import merged
 from cache_platform.stores.cassandra import LANES
+from cache_platform.stores.redis import KEYS_PER_CALL
 from cache_platform.stores.ring import RING, Span, selecting
 from cache_platform.stores.spill import IdSet
 from cache_platform.streams.status import wait_until_logged
 from cache_platform.users import guard, hashes, rules
 from cache_platform.users.cache import as_hash
-from cache_platform.users.cassandra_source import CassandraSource
+from cache_platform.users.cassandra_source import CassandraSource, Lookups
 from cache_platform.users.fields import APP_FIELDS, CACHED, DELETED
 from cache_platform.users.source import Reading
 from cache_platform.users.store import UserStore
@@ -26,7 +29,6 @@ from cache_platform.users.tables import UserTables
 from cache_platform.users.updater import UserUpdater
 
 _COMPARED = [*CACHED, "username", "framework_other"]
-_NAMES = [name.encode() for name in CACHED]
 Row = dict[str, Any]
 
 
@@ -81,7 +83,7 @@ def _everyone(store: UserStore, tables: UserTables) -> Iterator[tuple[int, Suspe
     source = store.source
 
     def scanned(source: CassandraSource, lane: Span) -> Iterator[tuple[int, Suspects]]:
-        for piece in source.scan(lane, *lookups):
+        for piece in source.scan(lane, lookups):
             # Where the source has far fewer users than the cache or the table, its piece is too wide for memory.
             parts = max(cached.spans(piece.span), piece.span.split(len(tables.spans(piece.span))), key=len)
             for span in parts if len(parts) > 4 else [piece.span]:
@@ -97,7 +99,7 @@ def _everyone(store: UserStore, tables: UserTables) -> Iterator[tuple[int, Suspe
 
     with closing(IdSet(store.cache.ids())) as cached:
         if isinstance(source, CassandraSource):
-            lookups = pl.concat(source.locations.scan()), pl.concat(source.organisations.scan())
+            lookups = Lookups(pl.concat(source.locations.scan()), pl.concat(source.organisations.scan()))
             yield from merged([scanned(source, lane) for lane in RING.split(LANES)])
         else:
             yield from asked()
@@ -140,16 +142,15 @@ def _compare(
 
 def _unlike_the_cache(store: UserStore, users: pl.DataFrame) -> Iterator[str]:
     """The users whose hash is not byte for byte what we would write."""
-    values = hashes.cache_values(users).with_columns(count=pl.sum_horizontal(pl.all().is_not_null()))
+    values = hashes.cache_values(users).cast(pl.Binary)
+    counts = values.select(pl.sum_horizontal(pl.all().is_not_null())).to_series()
     yield from users.drop_nulls("framework_other")["userid"]
-    for chunk, ids in zip(values.iter_slices(1000), users.select("userid").iter_slices(1000), strict=True):
-        expected = zip(*(chunk[name].cast(pl.Binary).to_list() for name in CACHED), strict=True)
-        names = ids["userid"].to_list()
-        for user, reply, row, count in zip(names, store.cache.replies(names), expected, chunk["count"], strict=True):
-            items = iter(reply or ())
-            fields = dict(zip(items, items, strict=False))
-            if len(fields) != count or tuple(map(fields.get, _NAMES)) != row:
-                yield user
+    for start in range(0, len(users), KEYS_PER_CALL):
+        ids, count, *columns = (
+            column.slice(start, KEYS_PER_CALL).to_list() for column in (users["userid"], counts, *values)
+        )
+        expected = zip(map(list, zip(*columns, strict=True)), count, strict=True)
+        yield from compress(ids, map(ne, expected, zip(*store.cache.values(ids), strict=True)))
 
 
 def _in_table(source: Row | None, table: Row | None) -> list[Difference]:

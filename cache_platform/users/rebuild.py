@@ -21,7 +21,7 @@ from cache_platform.stores.ledger import Lease
 from cache_platform.stores.ring import RING, Span
 from cache_platform.stores.spill import IdSet
 from cache_platform.users import guard, rules
-from cache_platform.users.cassandra_source import CassandraSource
+from cache_platform.users.cassandra_source import CassandraSource, Lookups
 from cache_platform.users.fields import APP_VALUE, DELETED, UPDATE
 from cache_platform.users.store import UserStore
 from cache_platform.users.tables import UserTables, stamped
@@ -108,7 +108,7 @@ def stage(store: UserStore, shard: Shard) -> Staged:
     with lease.kept(release=False):
         tables, sample = store.tables(), guard.Sample(store.cache)
         if isinstance(source := store.source, CassandraSource):
-            lookups = tables.locations.scan().collect(), tables.organisations.scan().collect()
+            lookups = Lookups(tables.locations.scan().collect(), tables.organisations.scan().collect())
             lanes = [_scanned(store, source, tables, lane, lookups) for lane in shard.span.split(LANES)]
         else:
             lanes = [_asked(store, tables, shard.span)]
@@ -182,13 +182,9 @@ def _known(tables: UserTables, span: Span) -> pl.Series:
 
 
 def _scanned(
-    store: UserStore,
-    source: CassandraSource,
-    tables: UserTables,
-    lane: Span,
-    lookups: tuple[pl.DataFrame, pl.DataFrame],
+    store: UserStore, source: CassandraSource, tables: UserTables, lane: Span, lookups: Lookups
 ) -> Iterator[_Piece]:
-    for span, users, source_rows in source.scan(lane, *lookups):
+    for span, users, source_rows in source.scan(lane, lookups):
         # A scan is no proof that a user is gone: ask for each that it missed, by key.
         missed = tables.users(span).select("userid").join(users.lazy(), on="userid", how="anti")
         if (ids := missed.collect(engine="streaming").to_series()).is_empty():
