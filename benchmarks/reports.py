@@ -1,14 +1,10 @@
 """The three reports, beside the driver only reading the columns that the progress report needs."""
 
 import tempfile
-import time
-from concurrent.futures import ThreadPoolExecutor
 
-from cache_platform.parallel import tuned_for_bulk
+from benchmarks.bare import bare_scan
 from cache_platform.sandbox.sample_courses import COURSE_ORG, SampleCourses, batch_id
 from cache_platform.sandbox.seed import seed_courses
-from cache_platform.stores.cassandra import LANES, Cassandra
-from cache_platform.stores.ring import RING
 
 SCANS = [
     "SELECT userid, courseid, batchid, active, enrolleddate, toUnixTimestamp(enrolled_date),"
@@ -20,23 +16,6 @@ SCANS = [
 ]
 
 
-def bare_scan(bench):
-    """With the product's own tuning of the driver, and as many spans at once."""
-    cassandra, began = Cassandra(bench.settings), time.monotonic()
-
-    def read(statement):
-        result = cassandra.session.execute(statement)
-        while result.has_more_pages:
-            result.current_rows.clear()
-            result.fetch_next_page()
-
-    with tuned_for_bulk(), ThreadPoolExecutor(LANES) as pool:
-        for query in map(cassandra.session.prepare, SCANS):
-            list(pool.map(read, map(query.bind, RING.split(LANES))))
-    cassandra.close()
-    return time.monotonic() - began
-
-
 def reports(bench):
     bench.once("courses", lambda database: seed_courses(database, SampleCourses(bench.users)))
     bench.with_user_table()
@@ -46,7 +25,7 @@ def reports(bench):
             return bench.run("report", kind, *batches, "--org", COURSE_ORG, "--out", out, report_password="bench")
 
     one = report("progress", "--batch", batch_id(0))  # first, so that Cassandra is warm for the pair below
-    bare, timed = bare_scan(bench), report("progress", "--all")
+    bare, timed = bare_scan(bench, SCANS), report("progress", "--all")
     times = timed.seconds / bare
     bench.report(
         "`report progress --all`",

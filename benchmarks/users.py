@@ -5,11 +5,19 @@ import threading
 import time
 from pathlib import Path
 
+from benchmarks.bare import bare_fill, bare_scan
 from benchmarks.harness import median, p99
 from cache_platform.sandbox.sample_users import SampleUsers, user_id
 from cache_platform.sandbox.seed import seed_users
 
 YARDSTICK = str(Path(__file__).with_name("yardstick") / "spark-rebuild")
+SCANS = [
+    "SELECT id, firstname, lastname, rootorgid, status, email, phone, usertype, usersubtype, profilelocation,"
+    " toJson(locationids), profileusertypes, profileusertype, toJson(framework)"
+    " FROM sunbird.user WHERE token(id) > ? AND token(id) <= ?",
+    "SELECT userid, organisationid, isdeleted, orgjoindate"
+    " FROM sunbird.user_organisation WHERE token(userid) > ? AND token(userid) <= ?",
+]
 
 
 def rebuild(bench):
@@ -34,6 +42,7 @@ def rebuild(bench):
     )
     bench.report("`rebuild`, peak memory", f"{ours.megabytes:,.0f} MB", "under 1 GB", 1024 / ours.megabytes)
     upkeep(bench, ours)
+    servers_alone(bench)
 
 
 def scale(bench):
@@ -42,6 +51,13 @@ def scale(bench):
     ours = bench.run("rebuild")
     bench.report("`rebuild`, into an empty Redis", f"{ours}. CPU: {ours.cpu_text}")
     upkeep(bench, ours)
+    servers_alone(bench)
+
+
+def servers_alone(bench):
+    scan, fill = bare_scan(bench, SCANS), bare_fill(bench)
+    bench.empty()
+    bench.report("A rebuild's reads and writes alone", f"{scan + fill:.1f} s: scan {scan:.1f} s, fill {fill:.1f} s")
 
 
 def upkeep(bench, rebuilt):

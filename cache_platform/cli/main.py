@@ -31,7 +31,7 @@ app.add_typer(sandbox.app, name="sandbox")
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that leases are given up and servers stopped
     sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
-    gc.set_threshold(200_000)  # importing Dagster makes half a million objects, and none is garbage
+    gc.set_threshold(1_000_000)  # importing Dagster makes half a million objects, and none is garbage
     atexit.register(gc.freeze)  # nor is it worth sifting them on the way out
     try:
         app()
