@@ -46,8 +46,8 @@ def in_own_process(endless: Callable[..., Iterator[Item]], *arguments: Any) -> G
 
 
 def _serve(parent: socket.socket) -> None:
-    endless, arguments = _receive(parent)
     try:
+        endless, arguments = _receive(parent)
         for item in endless(*arguments):
             _send(parent, item)
             _receive(parent)

@@ -30,7 +30,10 @@ def ahead(work: Callable[[In], Out], items: Iterable[In], threads: int) -> Itera
 
 
 def merged(lanes: Sequence[Iterator[Out]]) -> Generator[Out, None, None]:
-    """Run each iterator on its own thread, and yield their items as they come. One failure stops them all."""
+    """Run each iterator on its own thread, and yield their items as they come. One failure stops them all.
+
+    Whoever keeps this in a variable must close it, or a traceback keeps the threads, and the process cannot end.
+    """
     results: Queue[Out] = Queue(1)
     stop = Event()
 

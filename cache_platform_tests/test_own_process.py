@@ -27,6 +27,16 @@ def test_a_failure_is_raised_as_it_was():
         next(in_own_process(exec, "from cache_platform.errors import *; raise PlatformError('Check the topic.')"))
 
 
+def test_so_is_a_failure_to_connect_as_the_arguments_arrive(capfd):
+    class Client:
+        def __reduce__(self):
+            return exec, ("raise OSError('refused')",)
+
+    with pytest.raises(OSError, match="refused"):
+        next(in_own_process(itertools.repeat, Client()))
+    assert capfd.readouterr().err == ""
+
+
 def test_a_process_that_is_killed_is_an_outage():
     ids = in_own_process(iter, os.getpid, None)
     psutil.Process(next(ids)).kill()

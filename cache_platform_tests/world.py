@@ -5,13 +5,15 @@ import json
 import subprocess
 import sys
 import time
+import traceback
 import uuid
-from contextlib import ExitStack, closing, redirect_stderr, redirect_stdout, suppress
+from contextlib import ExitStack, closing, contextmanager, redirect_stderr, redirect_stdout, suppress
 from functools import cached_property
 from typing import NamedTuple
 
 import redis
 
+from cache_platform import parallel
 from cache_platform.cli.main import app
 from cache_platform.errors import PlatformError
 from cache_platform.sandbox.api import set_behaviour
@@ -196,3 +198,11 @@ def eventually(condition, seconds=60):
                 return result
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.05)
+
+
+@contextmanager
+def no_scan_is_left():
+    """A thread still inside `merged` would keep the process from ending."""
+    yield
+    stacks = [traceback.extract_stack(frame) for frame in sys._current_frames().values()]
+    assert not [at for stack in stacks for at in stack if at.filename == parallel.__file__]

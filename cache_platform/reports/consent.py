@@ -1,8 +1,8 @@
-"""Who may appear in a userinfo report. It is read when the report is made, never from a snapshot."""
+"""Who may appear in a userinfo report. It is read anew by each run, just before the files are made."""
 
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
@@ -31,8 +31,8 @@ def consents_to(connections: Connections, org: str, learners: int) -> Iterator[C
     if table.key == ["user_id"] and learners <= UserTables(connections.root).base.rows * SCAN_ABOVE_SHARE:
         yield lambda ids: table.get(ids.to_list()).filter(consumer_id=org)
         return
-    with tempfile.TemporaryDirectory(prefix="cache-platform-consents-") as folder:
-        files, pages = list[Path](), table.scan()
+    with tempfile.TemporaryDirectory(prefix="cache-platform-consents-") as folder, closing(table.scan()) as pages:
+        files: list[Path] = []
         while some := list(islice(pages, _PAGES_PER_FILE)):
             files.append(Path(folder, f"{len(files)}.parquet"))
             pl.concat(some).filter(consumer_id=org).write_parquet(files[-1], compression="lz4")

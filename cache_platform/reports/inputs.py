@@ -96,9 +96,8 @@ class _Spill:
             return
         rows, self._held = pl.concat(self._held), []
         batches = rows["batchid"].unique()
-        rows = rows.with_columns(
-            token=pl.col("batchid").replace_strict(batches, tokens(batches), return_dtype=pl.Int64)
-        ).sort("token")
+        token = pl.col("batchid").replace_strict(batches, tokens(batches)).cast(pl.Int64)  # text, if there are no rows
+        rows = rows.with_columns(token=token).sort("token")
         self._files.append(self._prefix.with_suffix(f".{len(self._files)}.parquet"))
         rows.write_parquet(self._files[-1], compression="lz4", row_group_size=10_000)
 

@@ -3,7 +3,7 @@
 import logging
 import ssl
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
@@ -156,7 +156,7 @@ class TableReader:
 
     def groups(self, span: Span, by: Collection[str], page_rows: int | None = None) -> Iterator[pl.DataFrame]:
         """A span's rows, several pages at a time. Rows that agree in these columns are never in two frames."""
-        if set(self._primary_key[: len(by)]) != set(by):
+        if set(self._primary_key[: len(by)]) != set(by) or len(self.key) > len(by):
             raise PlatformError(f"The primary key of table {self._name} does not begin with {', '.join(by)}.")
         of_last_group = pl.all_horizontal(pl.col(by) == pl.col(by).last())
         held: list[pl.DataFrame] = []
@@ -172,7 +172,7 @@ class TableReader:
     def between(self, span: Span) -> pl.DataFrame:
         return pl.concat(self.pages(span), rechunk=True)
 
-    def scan(self, rows: int | None = None) -> Iterator[pl.DataFrame]:
+    def scan(self, rows: int | None = None) -> Generator[pl.DataFrame, None, None]:
         """Every page of the table, in no order."""
         return merged([self.pages(lane, rows) for lane in RING.split(LANES)])
 

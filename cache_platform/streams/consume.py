@@ -98,9 +98,10 @@ class _Run:
             counting("events taken", None if follow else wanted.lag) as advance,
         ):
             for batch in read_ahead:
-                if batch.checkpoint != self._checkpoint:
-                    moved_at = time.monotonic()
+                has_moved = batch.checkpoint != self._checkpoint
                 self._take(batch)
+                if has_moved:  # only now, since a slow source is not Kafka's stall
+                    moved_at = time.monotonic()
                 advance(batch.messages)
                 still = time.monotonic() - moved_at
                 if batch.lag and still > STALL_SECONDS:

@@ -3,7 +3,7 @@
 import math
 import random
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from itertools import compress
 from operator import ne
@@ -34,14 +34,14 @@ Row = dict[str, Any]
 
 def check(store: UserStore, sampled: bool = False) -> Findings:
     tables, updater = store.tables(), UserUpdater(store.connections)
-    if sampled:
-        ids = _sample(store, tables)
-        first_reading: Iterator[tuple[int, Suspects]] = iter([(len(ids), compare(store, ids))])
-    else:
-        first_reading = _everyone(store, tables)
-    findings = confirmed(
-        first_reading, lambda ids: compare(store, ids), lambda: wait_until_logged(updater), tables.base.root, store.name
-    )
+    with closing((_sampled if sampled else _everyone)(store, tables)) as first_reading:
+        findings = confirmed(
+            first_reading,
+            lambda ids: compare(store, ids),
+            lambda: wait_until_logged(updater),
+            tables.base.root,
+            store.name,
+        )
     findings.table_is_empty = not tables.ticket
     return findings
 
@@ -73,13 +73,14 @@ def compare(store: UserStore, ids: Sequence[str]) -> Suspects:
     return _compare(store, tables, reading, span, wanted, pl.Series(ids, dtype=pl.String))[1]
 
 
-def _sample(store: UserStore, tables: UserTables) -> list[str]:
+def _sampled(store: UserStore, tables: UserTables) -> Generator[tuple[int, Suspects], None, None]:
     known = tables.users(random.choice(tables.spans())).select("userid").collect().to_series()
     cached = [key for key in store.cache.redis.random_keys(SAMPLE) if key.startswith(hashes.KEY_PREFIX)]
-    return list({*known.sample(min(SAMPLE, len(known))), *(key.removeprefix(hashes.KEY_PREFIX) for key in cached)})
+    ids = list({*known.sample(min(SAMPLE, len(known))), *(key.removeprefix(hashes.KEY_PREFIX) for key in cached)})
+    yield len(ids), compare(store, ids)
 
 
-def _everyone(store: UserStore, tables: UserTables) -> Iterator[tuple[int, Suspects]]:
+def _everyone(store: UserStore, tables: UserTables) -> Generator[tuple[int, Suspects], None, None]:
     source = store.source
 
     def scanned(source: CassandraSource, lane: Span) -> Iterator[tuple[int, Suspects]]:

@@ -3,15 +3,18 @@ import json
 import random
 import re
 import threading
+from unittest.mock import Mock
 
 import pytest
 
+from cache_platform import drift
 from cache_platform.operations import caches
 from cache_platform.sandbox import sample_events
 from cache_platform.sandbox.sample_events import audit_event, graph_event
 from cache_platform.streams.consume import consume
+from cache_platform.users import drift as user_drift
 from cache_platform.users.updater import UserUpdater
-from cache_platform_tests.world import eventually
+from cache_platform_tests.world import eventually, no_scan_is_left
 
 
 def listed(result):
@@ -200,3 +203,12 @@ def test_a_change_whose_updater_is_just_starting_is_no_drift(world):
     starting.start()
     assert caches.check(world.store()).drifted == 0
     starting.join()
+
+
+def test_a_check_that_is_interrupted_leaves_no_thread_waiting(world, monkeypatch):
+    world.sample(50)
+    monkeypatch.setattr(drift, "_READ_AGAIN_AT", 1)
+    monkeypatch.setattr(user_drift, "wait_until_logged", Mock(side_effect=KeyboardInterrupt))
+    with no_scan_is_left(), pytest.raises(KeyboardInterrupt) as kept:
+        user_drift.check(world.store())
+    assert kept.traceback

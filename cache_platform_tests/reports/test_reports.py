@@ -7,6 +7,7 @@ import tempfile
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
+from unittest.mock import Mock
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -21,6 +22,7 @@ from cache_platform.sandbox.sample_users import encrypt
 from cache_platform.stores import cassandra
 from cache_platform.stores.ring import RING
 from cache_platform_tests.operations.test_upkeep import decoded
+from cache_platform_tests.world import no_scan_is_left
 
 EVENING = datetime(2024, 3, 9, 19, 0, tzinfo=UTC)  # already the 10th in India
 FIRST = ["Collection Id", "Collection Name", "Batch Id", "Batch Name", "User UUID"]
@@ -301,3 +303,16 @@ def test_empty_tables_give_the_header_alone(world, kind):
         world.database.session.execute(f"TRUNCATE {table}")
     world.run("report", kind, "--batch", "b1", "--org", "board", "--out", "out")
     assert [row[:5] for row in report(kind)] == [FIRST]
+
+
+def test_a_failure_while_consents_are_set_aside_leaves_no_thread_waiting(world, monkeypatch):
+    monkeypatch.setattr(consent, "_PAGES_PER_FILE", 1)
+    monkeypatch.setattr(pl.DataFrame, "write_parquet", Mock(side_effect=OSError("no space")))
+    connections = world.connections()
+    with (
+        no_scan_is_left(),
+        pytest.raises(OSError, match="no space") as kept,
+        consent.consents_to(connections, "board", 9),
+    ):
+        pass
+    assert kept.traceback

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cache_platform.sandbox.sample_events import audit_event
+from cache_platform.streams import consume
 from cache_platform.users import api_source
 from cache_platform.users.fields import CACHED
 
@@ -145,6 +146,14 @@ def test_batches_that_are_read_at_once_share_the_cap(world, monkeypatch):
     world.api(delay_ms=30)
     assert "40 users not found" in world.run("sync", "users")
     assert world.api() == {"calls": 40, "most_at_once": 5}
+
+
+def test_a_slow_source_is_not_taken_for_a_stalled_topic(world, monkeypatch):
+    monkeypatch.setattr(api_source.ApiSource, "batch_size", 1)
+    monkeypatch.setattr(consume, "STALL_SECONDS", 2)
+    world.audit(audit_event("a"), audit_event("b"))
+    world.api(delay_ms=2500)
+    assert "2 applied" in world.run("sync", "users")
 
 
 def test_the_cap_on_calls_is_shared_by_all_connections(world):
