@@ -1,12 +1,14 @@
 """The two updaters through `sync`, beside kafka-python draining the same topic and only parsing it."""
 
 import multiprocessing
+import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 
 import orjson
 from kafka import KafkaConsumer, TopicPartition
 
+from benchmarks.harness import median
 from cache_platform.sandbox import sample_events
 from cache_platform.sandbox.api import set_behaviour
 from cache_platform.sandbox.sample_users import user_id
@@ -48,23 +50,24 @@ def _drain(options, topic):
 
 
 def sync(bench):
-    bench.with_user_table()
+    goals = {"users": (12_500, 0.09), "content": (38_000, 0.32)}
+    rounds = {stream: [] for stream in goals}
     with bench.topics() as topics:
         topics.send(topics.audit, audit_events(bench))
         topics.send(topics.graph, graph_events())
-        for stream, topic, goal, share in (
-            ("users", topics.audit, 12_500, 0.09),
-            ("content", topics.graph, 38_000, 0.32),
-        ):
-            bare, timed = bare_rate(topics, topic), bench.run("sync", stream)
-            rate = EVENTS / timed.seconds
-            measured = f"{rate:,.0f}/s, {rate / bare:.0%} of the bare {bare:,.0f}/s; {timed}. CPU: {timed.cpu_text}"
-            bench.report(
-                f"`sync {stream}`",
-                measured,
-                f"{share:.0%} of the bare rate, set as {goal:,}/s",
-                rate / bare / share,
-            )
+        for _ in range(bench.rounds):
+            bench.empty()  # and with it the checkpoints
+            bench.with_user_table()
+            for stream, topic in zip(goals, (topics.audit, topics.graph), strict=True):
+                rounds[stream].append((bare_rate(topics, topic), bench.run("sync", stream)))
+                print(f"  {stream}: bare {rounds[stream][-1][0]:,.0f}/s; sync {rounds[stream][-1][1]}", flush=True)
+    for stream, (goal, share) in goals.items():
+        bare, timed = statistics.median(bare for bare, _ in rounds[stream]), median([t for _, t in rounds[stream]])
+        rate = EVENTS / timed.seconds
+        measured = f"{rate:,.0f}/s, {rate / bare:.1%} of the bare {bare:,.0f}/s; {timed}. CPU: {timed.cpu_text}"
+        bench.report(
+            f"`sync {stream}`", measured, f"{share:.0%} of the bare rate, set as {goal:,}/s", rate / bare / share
+        )
 
 
 def api(bench):
