@@ -40,7 +40,9 @@ class Bench:
         self.sandbox.up()
         self.settings = self.sandbox.settings()
         self.database = Database(self.sandbox.ports["cassandra"])
-        self.redis = {db: redis.Redis(port=self.sandbox.ports["redis"], db=db, protocol=2) for db in (12, 5)}
+        self.redis = {
+            db: redis.Redis(port=self.sandbox.ports["redis"], db=db, protocol=2, socket_timeout=600) for db in (12, 5)
+        }
 
     def report(self, work, measured, goal="", ratio=None):
         """`ratio` is how the figure stands to its goal: 1 just meets it, and more is better."""
