@@ -35,7 +35,7 @@ _decode = msgspec.json.Decoder(_GraphEvent, strict=False).decode
 
 
 class Change(msgspec.Struct, array_like=True, gc=False):
-    properties: bytes | None  # as JSON, which is a tenth of the memory. None deletes the entry
+    properties: bytes | None  # as JSON, which is far smaller than a dict. None deletes the entry
     stamp: Stamp
     identifier: str
     kind: str | None
