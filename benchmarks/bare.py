@@ -3,22 +3,29 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from cassandra.protocol import ProtocolHandler
+
 from cache_platform.parallel import tuned_for_bulk
-from cache_platform.stores.cassandra import LANES, Cassandra
+from cache_platform.stores.cassandra import LANES, PAGE_ROWS, Cassandra
 from cache_platform.stores.connections import Connections
 from cache_platform.stores.ring import RING
 from cache_platform.users import hashes
 from cache_platform.users.tables import UserTables
 
 
-def bare_scan(bench, queries):
-    """The driver reads the rows and drops them, with the product's own tuning, and as many spans at once."""
+def bare_scan(bench, queries, make_rows=True):
+    """The driver reads the pages and drops them, with the product's own tuning, and as many spans at once."""
     cassandra, began = Cassandra(bench.settings), time.monotonic()
+    if make_rows:
+        cassandra.session.client_protocol_handler = ProtocolHandler
+    else:
+        cassandra.session.default_fetch_size = PAGE_ROWS
 
     def read(statement):
         result = cassandra.session.execute(statement)
         while result.has_more_pages:
-            result.current_rows.clear()
+            if make_rows:
+                result.current_rows.clear()
             result.fetch_next_page()
 
     with tuned_for_bulk(), ThreadPoolExecutor(LANES) as pool:

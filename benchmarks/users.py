@@ -55,7 +55,7 @@ def scale(bench):
 
 
 def servers_alone(bench):
-    scan, fill = bare_scan(bench, SCANS), bare_fill(bench)
+    scan, fill = bare_scan(bench, SCANS, make_rows=False), bare_fill(bench)
     bench.empty()
     bench.report("A rebuild's reads and writes alone", f"{scan + fill:.1f} s: scan {scan:.1f} s, fill {fill:.1f} s")
 

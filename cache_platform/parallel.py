@@ -70,7 +70,7 @@ def merged(lanes: Sequence[Iterator[Out]]) -> Generator[Out, None, None]:
 def tuned_for_bulk() -> Iterator[None]:
     """Four defaults that together would double the time of a scan."""
     # glibc maps and unmaps each large buffer afresh, until it has once freed a larger one (of up to 32 MiB).
-    bytes(6 * 2**20)
+    bytes(24 * 2**20)
     threshold, interval = gc.get_threshold(), sys.getswitchinterval()
     gc.freeze()  # what has been imported is no garbage
     gc.set_threshold(500_000, 50, 100)  # and rows hold no cycles to look for

@@ -20,13 +20,14 @@ from cache_platform.progress import counting
 from cache_platform.reports import rules
 from cache_platform.reports.columns import COLUMNS, PROFILE, Kind
 from cache_platform.reports.courses import Batch, course_table
-from cache_platform.stores.cassandra import LANES
+from cache_platform.stores.cassandra import LANES, SMALL_PAGE_ROWS
 from cache_platform.stores.connections import Connections
 from cache_platform.stores.delta import File, Table
 from cache_platform.stores.ring import RING, Span, tokens
 from cache_platform.users.tables import UserTables
 
 ROWS_AT_ONCE = 300_000
+_PAGE_ROWS = 5000
 _SPILL_BYTES = 24 * 2**20
 Made = TypeVar("Made")
 
@@ -123,7 +124,7 @@ def _scan_enrolments(connections: Connections, users: UserTables, leaves: pl.Dat
         # These learners are neighbours on the ring, so their profiles are in one small part of the user table.
         return raw.select(rules.is_counted.sum()).item(), _with_profiles(rules.enrolments(raw, leaves), users)
 
-    for counted, made in _scanned(partial(table.groups, by=rules.LEARNER), "enrolments", work):
+    for counted, made in _scanned(partial(table.groups, by=rules.LEARNER, page_rows=_PAGE_ROWS), "enrolments", work):
         active += counted
         into.add(made)
     return active
@@ -138,7 +139,7 @@ def _scan_attempts(connections: Connections, assessments: pl.DataFrame, into: di
         raw = raw.rename(rules.ATTEMPT_KEY)
         return [rules.scores(raw, assessments) if kind == "progress" else rules.responses(raw) for kind in into]
 
-    page_rows = 1000 if "response" in into else None  # questions make a row large
+    page_rows = SMALL_PAGE_ROWS if "response" in into else _PAGE_ROWS  # questions make a row large
     for made in _scanned(partial(table.groups, by=rules.ATTEMPT_KEY, page_rows=page_rows), "attempts", work):
         for spill, rows in zip(into.values(), made, strict=True):
             spill.add(rows)

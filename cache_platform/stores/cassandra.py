@@ -3,8 +3,9 @@
 import logging
 import ssl
 import time
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -29,13 +30,15 @@ from cassandra.query import BoundStatement, tuple_factory
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from cache_platform.errors import OutageError, PlatformError
-from cache_platform.frames import conformed, from_rows
+from cache_platform.frames import conformed
 from cache_platform.parallel import merged
 from cache_platform.settings import Settings, variable
+from cache_platform.stores.cassandra_rows import Handler, Row, frame_of
 from cache_platform.stores.ring import RING, Span, token
 from cache_platform.stores.throttle import Throttle
 
-PAGE_ROWS = 5000
+PAGE_ROWS = 10_000
+SMALL_PAGE_ROWS = 1000
 PAGES_AT_ONCE = 5
 LANES = 4  # spans of the ring that are read at once
 KEYS_PER_QUERY = 50
@@ -43,6 +46,7 @@ QUERIES_IN_FLIGHT = 16
 MAX_KEY_BYTES = 65_535  # Cassandra refuses the whole query for one longer key
 
 Schema = Mapping[str, Any]
+_COLUMN = pl.Schema({"column_name": pl.String, "kind": pl.String, "position": pl.Int32, "type": pl.String})
 _PASSING = (OperationTimedOut, RequestExecutionException, NoHostAvailable, ConnectionException)
 _retried = retry(
     retry=retry_if_exception_type(_PASSING), stop=stop_after_attempt(4), wait=wait_exponential(0.5), reraise=True
@@ -70,6 +74,7 @@ class Cassandra:
         with _explained(f" and {variable('cassandra_local_dc')}" if settings.cassandra_local_dc else ""):
             self._cluster = _cluster(settings)
             self.session = self._cluster.connect()
+        self.session.client_protocol_handler = Handler
         if not self._cluster.metadata.partitioner.endswith("Murmur3Partitioner"):
             self.close()
             raise PlatformError(f"The cluster at {variable('cassandra_hosts')} does not use the Murmur3 partitioner.")
@@ -81,9 +86,10 @@ class Cassandra:
         """A reader of the `wanted` columns. One that the table lacks is all null, unless it is `required`."""
         query = "SELECT column_name, kind, position, type FROM system_schema.columns WHERE keyspace_name = %s"
         with _explained():
-            columns = list(self.session.execute(f"{query} AND table_name = %s", (keyspace, name)))
+            found = self.session.execute(f"{query} AND table_name = %s", (keyspace, name))
+            columns = frame_of(found.current_rows, _COLUMN).cast(_COLUMN).rows()
             if not columns:
-                exists = self.session.execute(f"{query} LIMIT 1", (keyspace,)).one()
+                exists = self.session.execute(f"{query} LIMIT 1", (keyspace,)).all()
                 lacks = f"Keyspace {keyspace} has no table {name}" if exists else f"There is no keyspace {keyspace}"
                 raise NoSuchTableError(f"{lacks}. Check {variable(setting)}.")
             types = {column: cql_type for column, _, _, cql_type in columns}
@@ -110,6 +116,7 @@ class TableReader:
     ) -> None:
         self.key, self._primary_key, self._name = key, key + clustering, name
         self._session, self._throttle, self._wanted = cassandra.session, cassandra.throttle, wanted
+        self._page_rows = PAGE_ROWS
         self._present = [column for column in wanted if column in types]
         self._json = [c for c in self._present if wanted[c] == pl.String and types[c] not in ("text", "ascii")]
         self._times = [column for column in self._present if wanted[column] == pl.Datetime]
@@ -120,61 +127,39 @@ class TableReader:
         self._by_span = self._session.prepare(f"{select} WHERE {position} > ? AND {position} <= ?")
         self._by_keys = self._session.prepare(f"{select} WHERE {_quoted(key[0])} IN ?") if len(key) == 1 else None
 
-    def pages(self, span: Span, rows: int | None = None) -> Iterator[pl.DataFrame]:
-        """A span's rows in token order, always at least one page. Each page is retried alone."""
-        statement, resume = self._by_span.bind(span), None
-        most = statement.fetch_size = min(rows or PAGE_ROWS, PAGE_ROWS)
-
-        @_retried
-        def next_page() -> Any:
-            try:
-                return self._session.execute(statement, paging_state=resume)
-            except (ReadFailure, ReadTimeout):
-                # Each null that was written is a tombstone, and Cassandra gives up on a page with too many.
-                statement.fetch_size = statement.fetch_size // 4 + 1
-                raise
-
-        while True:
-            with _explained():
-                page = next_page()
-            statement.fetch_size = min(statement.fetch_size + statement.fetch_size // 20 + 1, most)
-            yield self._frame(page.current_rows)
-            if not (resume := page.paging_state):
-                return
-
     def pieces(self, span: Span, rows: int) -> Iterator[tuple[Span, pl.DataFrame]]:
         """A table of one row per key, as pieces of about `rows` rows whose spans tile `span`."""
         held: list[pl.DataFrame] = []
         after = span.after
-        for page in self.pages(span):
-            if sum(map(len, held)) >= rows and len(page):
-                last = token(held[-1][self.key[0]][-1])
-                yield Span(after, last), pl.concat(held, rechunk=True)
-                held, after = [], last
+        for page in self._pages(span):
             held.append(page)
-        yield Span(after, span.last), pl.concat(held, rechunk=True)
+            if sum(map(len, held)) >= rows:
+                last = token(page[self.key[0]][-1].decode())
+                yield Span(after, last), self._decoded(held)
+                held, after = [page.clear()], last
+        yield Span(after, span.last), self._decoded(held)
 
-    def groups(self, span: Span, by: Collection[str], page_rows: int | None = None) -> Iterator[pl.DataFrame]:
+    def groups(self, span: Span, by: Collection[str], page_rows: int) -> Iterator[pl.DataFrame]:
         """A span's rows, several pages at a time. Rows that agree in these columns are never in two frames."""
         if set(self._primary_key[: len(by)]) != set(by) or len(self.key) > len(by):
             raise PlatformError(f"The primary key of table {self._name} does not begin with {', '.join(by)}.")
         of_last_group = pl.all_horizontal(pl.col(by) == pl.col(by).last())
         held: list[pl.DataFrame] = []
-        for page in self.pages(span, page_rows):
+        for page in self._pages(span, page_rows):
             if len(held) > PAGES_AT_ONCE:
-                rows = pl.concat(held, rechunk=True)
+                rows = pl.concat(held)
                 whole = len(rows) - rows.select(of_last_group.sum()).item()
-                yield rows[:whole]
+                yield self._decoded([rows[:whole]])
                 held = [rows[whole:]]
             held.append(page)
-        yield pl.concat(held, rechunk=True)
+        yield self._decoded(held)
 
     def between(self, span: Span) -> pl.DataFrame:
-        return pl.concat(self.pages(span), rechunk=True)
+        return self._decoded(self._pages(span))
 
-    def scan(self, rows: int | None = None) -> Generator[pl.DataFrame, None, None]:
+    def scan(self) -> Generator[pl.DataFrame, None, None]:
         """Every page of the table, in no order."""
-        return merged([self.pages(lane, rows) for lane in RING.split(LANES)])
+        return merged([(self._decoded([page]) for page in self._pages(lane)) for lane in RING.split(LANES)])
 
     def get(self, keys: Sequence[str], quorum: bool = False) -> pl.DataFrame:
         """The rows of these partition keys."""
@@ -191,24 +176,52 @@ class TableReader:
             statements.append(statement)
         with _explained():
             waves = (statements[n : n + QUERIES_IN_FLIGHT] for n in range(0, len(statements), QUERIES_IN_FLIGHT))
-            return self._frame([row for wave in waves for row in _retried(self._all_rows)(wave)])
+            pages = (page for wave in waves for page in _retried(self._all_pages)(wave))
+            return self._decoded([self._undecoded(chain.from_iterable(pages))])
 
-    def _all_rows(self, statements: list[Any]) -> list[tuple[Any, ...]]:
-        rows: list[tuple[Any, ...]] = []
+    def _pages(self, span: Span, rows: int = PAGE_ROWS) -> Iterator[pl.DataFrame]:
+        """A span's undecoded rows in token order, always at least one page. Each page is retried alone."""
+        statement, resume = self._by_span.bind(span), None
+        statement.fetch_size = min(rows, self._page_rows)
+
+        @_retried
+        def next_page() -> Any:
+            try:
+                return self._session.execute(statement, paging_state=resume)
+            except (ReadFailure, ReadTimeout):
+                # Each null that was written is a tombstone, and Cassandra gives up on a page with too many.
+                # The table's other pages are likely to be as dense, so none will be this large again.
+                self._page_rows = min(self._page_rows, max(statement.fetch_size // 2, SMALL_PAGE_ROWS))
+                statement.fetch_size = statement.fetch_size // 5 + 1
+                raise
+
+        while True:
+            with _explained():
+                page = next_page()
+            statement.fetch_size = min(statement.fetch_size + statement.fetch_size // 20 + 1, rows, self._page_rows)
+            yield self._undecoded(page.current_rows)
+            if not (resume := page.paging_state):
+                return
+
+    def _all_pages(self, statements: list[Any]) -> list[Iterable[Row]]:
+        pages = []
         for future in [self._session.execute_async(statement) for statement in statements]:
-            result = future.result()
-            first_page = result.current_rows
-            rows.extend(result if result.has_more_pages else first_page)
-            first_page.clear()
-        return rows
+            pages.append((result := future.result()).current_rows)
+            while result.has_more_pages:
+                result.fetch_next_page()
+                pages.append(result.current_rows)
+        return pages
 
-    def _frame(self, rows: list[tuple[Any, ...]]) -> pl.DataFrame:
-        time.sleep(self._throttle.wait_for(len(rows)))
-        stored = {c: pl.Int64 if c in self._times else self._wanted[c] for c in self._present}
-        frame = from_rows(rows, stored)
+    def _undecoded(self, rows: Iterable[Row]) -> pl.DataFrame:
+        frame = frame_of(rows, {c: pl.Int64 if c in self._times else self._wanted[c] for c in self._present})
+        time.sleep(self._throttle.wait_for(len(frame)))
+        return frame
+
+    def _decoded(self, pages: Iterable[pl.DataFrame]) -> pl.DataFrame:
+        """Many pages at once, since each call of polars has a price of its own."""
+        frame = pl.concat(pages, rechunk=True)
         if self._json:
-            frame = frame.with_columns(pl.when(pl.col(c) != "null").then(c) for c in self._json)
-        rows.clear()  # the driver's result is in a cycle, and would keep them until the next garbage collection
+            frame = frame.with_columns(pl.when(pl.col(c) != b"null").then(c) for c in self._json)
         return conformed(frame, self._wanted)
 
 

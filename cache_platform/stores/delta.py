@@ -24,7 +24,7 @@ from cache_platform.settings import Settings, variable
 from cache_platform.stores.ring import RING, Span
 
 FORMAT = 1
-PIECE_ROWS = 20_000  # how much of a table is in memory at once, per thread
+PIECE_ROWS = 30_000  # how much of a table is in memory at once, per thread
 PIECE_BYTES = 8 * 2**20  # the same, for tables of large rows, as compressed on disk
 _FORMAT_KEY = "cachePlatform.format"
 # Statistics go into `_delta_log`, which outlives the rows, so only columns of numbers get any.
@@ -129,7 +129,7 @@ class Table:
         frame = frame[self.schema.names()].cast(self.schema)
         indexed = frame.select(name for name in _INDEXED if name in self.schema and len(frame))
         name, data = f"{uuid.uuid4()}.parquet", io.BytesIO()
-        frame.write_parquet(data, compression="snappy", row_group_size=PIECE_ROWS // 2)
+        frame.write_parquet(data, compression="snappy", row_group_size=PIECE_ROWS // 3)
         with storage_errors():
             size = (make_folder(self.root, self.name) / name).write_bytes(data.getvalue())
         lowest, highest = ({c.name: int(end(c)) for c in indexed} for end in (pl.Series.min, pl.Series.max))  # type: ignore[arg-type]

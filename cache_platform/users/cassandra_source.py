@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from itertools import starmap
 from typing import NamedTuple
 
 import polars as pl
@@ -60,10 +61,13 @@ class CassandraSource:
 
     def scan(self, span: Span, lookups: Lookups) -> Iterator[Piece]:
         """Both tables are keyed by the user's id, so a span of one joins the same span of the other."""
-        for piece, users in self.users.pieces(span, PIECE_ROWS):
+
+        def joined(piece: Span, users: pl.DataFrame) -> Piece:
             memberships = self.memberships.between(piece)
             raw = rules.Raw(users, memberships, lookups.locations, lookups.organisations(_named(users, memberships)))
-            yield Piece(piece, rules.users_from(raw, self.custodian), len(users))
+            return Piece(piece, rules.users_from(raw, self.custodian), len(users))
+
+        return starmap(joined, self.users.pieces(span, PIECE_ROWS))  # a loop would hold each piece during the next
 
     def read(self, ids: Sequence[str], stored: Stored, deleted: Collection[str] = ()) -> Reading:
         users = self.users.get(ids)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -21,7 +22,7 @@ from cache_platform.stores.ledger import Lease
 from cache_platform.stores.ring import RING, Span
 from cache_platform.stores.spill import IdSet
 from cache_platform.users import guard, rules
-from cache_platform.users.cassandra_source import CassandraSource, Lookups
+from cache_platform.users.cassandra_source import CassandraSource, Lookups, Piece
 from cache_platform.users.fields import APP_VALUE, DELETED, UPDATE
 from cache_platform.users.store import UserStore
 from cache_platform.users.tables import UserTables, stamped
@@ -109,12 +110,13 @@ def stage(store: UserStore, shard: Shard) -> Staged:
         tables, sample = store.tables(), guard.Sample(store.cache)
         if isinstance(source := store.source, CassandraSource):
             lookups = Lookups(tables.locations.scan().collect(), tables.organisations.scan().collect())
-            lanes = [_scanned(store, source, tables, lane, lookups) for lane in shard.span.split(LANES)]
+            scans = (source.scan(lane, lookups) for lane in shard.span.split(LANES))
+            lanes: list[Iterator[_Piece]] = [map(partial(_with_missed, store, tables), scan) for scan in scans]
         else:
             lanes = [_asked(store, tables, shard.span)]
         total = Staged(shard, sampled=sample.size, cached_users=sample.cached_users)
         with counting("users read", int(tables.base.rows * shard.span.share) or None) as advance:
-            for staged in merged([(_staged(tables, sample, shard, p) for p in lane) for lane in lanes]):
+            for staged in merged([map(partial(_staged, tables, sample, shard), lane) for lane in lanes]):
                 total.add(staged)
                 advance(staged.counts["source_rows"])
         return total
@@ -181,21 +183,16 @@ def _known(tables: UserTables, span: Span) -> pl.Series:
     return tables.users(span).select("userid").collect().to_series()
 
 
-def _scanned(
-    store: UserStore, source: CassandraSource, tables: UserTables, lane: Span, lookups: Lookups
-) -> Iterator[_Piece]:
-    for span, users, source_rows in source.scan(lane, lookups):
-        # A scan is no proof that a user is gone: ask for each that it missed, by key.
-        missed = tables.users(span).select("userid").join(users.lazy(), on="userid", how="anti")
-        if (ids := missed.collect(engine="streaming").to_series()).is_empty():
-            yield _Piece(span, users, source_rows, [])
-            continue
-        gone: list[str] = []
-        for some in ids.to_frame().iter_slices(source.batch_size):
-            reading = source.read(some["userid"].to_list(), store.stored(tables))
-            users, source_rows = pl.concat([users, reading.users]), source_rows + len(reading.users)
-            gone += reading.absent
-        yield _Piece(span, users.sort("token"), source_rows, gone)
+def _with_missed(store: UserStore, tables: UserTables, piece: Piece) -> _Piece:
+    """A scan is no proof that a user is gone: ask for each that it missed, by key."""
+    span, users, source_rows = piece
+    missed = tables.users(span).select("userid").join(users.lazy(), on="userid", how="anti").collect(engine="streaming")
+    gone: list[str] = []
+    for some in missed.iter_slices(store.source.batch_size):
+        reading = store.source.read(some["userid"].to_list(), store.stored(tables))
+        users, source_rows = pl.concat([users, reading.users]), source_rows + len(reading.users)
+        gone += reading.absent
+    return _Piece(span, users.sort("token") if len(missed) else users, source_rows, gone)
 
 
 def _asked(store: UserStore, tables: UserTables, within: Span) -> Iterator[_Piece]:

@@ -99,8 +99,8 @@ def users_from(raw: Raw, custodian: str) -> pl.DataFrame:
 
 def scrubbed(users: pl.DataFrame) -> pl.DataFrame:
     """Deleted users keep their id, root organisation and status, and nothing else."""
-    erased = [name for name in USER if name not in KEPT_WHEN_DELETED]
-    return users.with_columns(pl.when(~is_deleted).then(name) for name in erased)
+    erased = pl.col(name for name in USER if name not in KEPT_WHEN_DELETED)
+    return users.with_columns(pl.when(~is_deleted).then(erased))
 
 
 def with_app_values(users: pl.LazyFrame, values: pl.LazyFrame) -> pl.LazyFrame:
@@ -119,8 +119,8 @@ def _places(users: pl.LazyFrame, locations: pl.LazyFrame) -> pl.LazyFrame:
     """For each distinct list of location ids, the first location of each type."""
     lists = users.select(pl.col("place_ids").unique()).filter(pl.col("place_ids") != "").with_row_index("list")
     lists = lists.with_columns(locationids=pl.col("place_ids").str.split(SEPARATOR))
-    listed = lists.select("list", id="locationids").explode("id").with_row_index("position")
-    found = listed.join(locations, on="id").sort("position").with_columns(location_type)
+    listed = lists.select("list", id="locationids").explode("id")
+    found = listed.join(locations.with_columns(location_type), on="id", maintain_order="left")
     first = {kind: pl.col("name").filter(type=kind).first() for kind in LEVELS}
     first |= {f"place.school_{part}": pl.col(part).filter(type="school").first() for part in ("id", "name", "code")}
     named = lists.join(found.group_by("list").agg(**first, found=pl.len()), on="list", how="left")
@@ -144,4 +144,4 @@ def _schools(active: pl.LazyFrame, organisations: pl.LazyFrame) -> pl.LazyFrame:
 def _other_memberships(users: pl.LazyFrame, active: pl.LazyFrame) -> pl.LazyFrame:
     roots = users.select(userid="id", organisationid="rootorgid")
     others = active.join(roots, on=["userid", "organisationid"], how="anti")
-    return others.group_by(id="userid").agg(organisationids=pl.col("organisationid").sort())
+    return others.sort("organisationid").group_by(id="userid").agg(organisationids="organisationid")

@@ -107,16 +107,16 @@ def test_runs_pause_past_their_lease_and_wake_beside_their_successors(world, tra
 
 
 def test_cassandra_stalls_in_the_middle_of_a_scan(world, traffic, monkeypatch):
-    server, frame, stalls = world.sandbox.process("cassandra"), cassandra.TableReader._frame, []
+    server, frame, stalls = world.sandbox.process("cassandra"), cassandra.TableReader._undecoded, []
 
     def stalling(reader, rows):
-        if "firstname" in reader._wanted and rows and not stalls:
+        if "firstname" in reader._wanted and not stalls:
             stalls.append(subprocess.Popen(["sh", "-c", f"sleep 20; kill -CONT {server.pid}"]))  # past the timeout
             server.suspend()
         return frame(reader, rows)
 
     monkeypatch.setattr(cassandra, "PAGE_ROWS", 3)
-    monkeypatch.setattr(cassandra.TableReader, "_frame", stalling)
+    monkeypatch.setattr(cassandra.TableReader, "_undecoded", stalling)
     try:
         assert "Read 40 users" in world.run("rebuild")
     finally:

@@ -290,7 +290,7 @@ def test_attempts_that_are_not_kept_together_by_learner_are_refused(world):
     world.database.recreate("by_content", {"attempts": by_content})
     table = world.connections().cassandra.table("by_content", "courses_keyspace", "attempts", rules.RAW_ATTEMPT, [])
     with pytest.raises(PlatformError, match="does not begin with batch_id, course_id, user_id"):
-        next(table.groups(RING, rules.ATTEMPT_KEY))
+        next(table.groups(RING, rules.ATTEMPT_KEY, 100))
 
 
 @pytest.mark.parametrize("kind", ["userinfo", "progress", "response"])

@@ -99,9 +99,9 @@ def test_a_known_user_whose_row_is_gone_is_removed(world):
 def test_a_user_whom_the_scan_misses_is_asked_for_and_kept(world, monkeypatch):
     world.user("a"), world.user("b")
     world.run("rebuild")
-    pages = cassandra.TableReader.pages
-    skipping = lambda *given: (page.filter(pl.nth(0) != "a") for page in pages(*given))  # noqa: E731
-    monkeypatch.setattr(cassandra.TableReader, "pages", skipping)
+    pages = cassandra.TableReader._pages
+    skipping = lambda *given: (page.filter(pl.nth(0) != b"a") for page in pages(*given))  # noqa: E731
+    monkeypatch.setattr(cassandra.TableReader, "_pages", skipping)
     world.run("rebuild")
     assert set(world.all_cached()) == set(world.table()) == {"a", "b"}
 
