@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import ne
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -98,16 +99,34 @@ class Connection:
         self._raw = raw
 
     def send(self, packed: bytes, replies: int) -> list[Any]:
-        # redis-py spends 2 µs of Python on each reply, and a rebuild gets two for every user.
         self._raw.send_packed_command([packed], check_health=False)
+        return self._parsed(b"", replies)
+
+    def surprises(self, packed: bytes, expected: bytes, replies: int) -> list[bool]:
+        """For each reply, whether it is not the one in `expected`. Where all are, nothing has to be parsed."""
+        self._raw.send_packed_command([packed], check_health=False)
+        received = b""
+        while expected.startswith(received := received + self._received()):
+            if len(received) == len(expected):
+                return [False] * replies
+        return list(map(ne, self._parsed(received, replies), self._parsed(expected, replies)))
+
+    def _parsed(self, beginning: bytes, replies: int) -> list[Any]:
+        # redis-py spends 2 µs of Python on each reply, and a rebuild gets two for every user.
         reader, answers = hiredis.Reader(), list[Any]()
-        while len(answers) < replies:
-            if not (data := self._raw._sock.recv(2**18)):
-                raise redis.ConnectionError
-            reader.feed(data)
+        reader.feed(beginning)
+        while True:
             while (answer := reader.gets()) is not False:
                 answers.append(answer)
-        return answers
+            if len(answers) >= replies:
+                return answers
+            reader.feed(self._received())
+
+    def _received(self) -> bytes:
+        data: bytes = self._raw._sock.recv(2**18)
+        if not data:
+            raise redis.ConnectionError
+        return data
 
 
 def pack(commands: Iterable[Command]) -> bytes:

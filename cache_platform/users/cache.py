@@ -1,8 +1,9 @@
 """The user cache in Redis: reading it, and writing it so that newer always wins and no reader sees half a user."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
-from typing import Any, NamedTuple
+from itertools import chain, compress
+from operator import or_
+from typing import NamedTuple
 
 import polars as pl
 
@@ -13,7 +14,8 @@ from cache_platform.users.fields import APP_FIELDS, CACHED, DELETED
 from cache_platform.users.hashes import KEY_PREFIX
 from cache_platform.users.rules import is_deleted
 
-USERS_PER_WRITE = 400  # Redis serves nobody else meanwhile: about 10 ms
+USERS_PER_WRITE = 125  # Redis serves nobody else meanwhile, and is a fifth slower once they outgrow its CPU cache
+_ENCODED_AT_ONCE, _COMPARED_AT_ONCE = 10_000, 500
 TOUCHED = f"{OURS}touched"  # id -> ticket, for users written since the last rebuild
 APP = f"{OURS}app"  # "<field>:<id>" -> "<ets> <value>", the newest that the app has said
 STAGE = f"{OURS}stage:"  # exists only inside a transaction
@@ -88,8 +90,6 @@ local stale = math.min(redis.call('ZCOUNT', '{TOUCHED}', '-inf', ARGV[1]), 10000
 if stale > 0 then redis.call('ZREMRANGEBYRANK', '{TOUCHED}', 0, stale - 1) end
 return stale
 """
-# Packed once, with a place for each key: packing thirty names for every user would cost more than the reading.
-_ASK_FOR_VALUES = pack([("HMGET", "", *CACHED), ("HLEN", "")]).replace(b"$0\r\n\r\n", b"%b")
 _kind = (
     pl.when("gone")
     .then(pl.lit("gone"))
@@ -132,20 +132,7 @@ class UserCache:
 
     def write(self, updates: pl.DataFrame, fence: Fence | None = None) -> list[str]:
         """Write `UPDATE` rows, each unless a later ticket has. Returns the gone users who now have no hash."""
-        if updates.is_empty():
-            return []
-        encoded = updates.select(pl.col("userid").cast(pl.Binary), "ticket", kind=_kind)
-        encoded = encoded.hstack(hashes.hset_arguments(updates))
-        removed: list[str] = []
-        # Rows that need no decision stay together, so that one odd row does not cost its neighbours the short way.
-        ordinary = pl.col("kind").is_in(["profile", "deleted"]) & (pl.col("ticket") == pl.col("ticket").min())
-        for (may_be_vacant,), part in encoded.group_by(ordinary):
-            for rows in part.iter_slices(USERS_PER_WRITE):
-                chunk = _Chunk(**rows.to_dict(as_series=False))
-                may_be_vacant = may_be_vacant and not fence and self._write_if_vacant(chunk)
-                if not may_be_vacant:
-                    removed += self._swap(chunk, fence)
-        return removed
+        return [user for some in updates.iter_slices(_ENCODED_AT_ONCE) for user in self._write(some, fence)]
 
     def write_app_values(self, values: pl.DataFrame, fence: Fence | None = None) -> None:
         """Write `APP_VALUE` rows in order, each unless the app has said something later."""
@@ -167,15 +154,16 @@ class UserCache:
             for reply in self.redis.many([("HGETALL", KEY_PREFIX + user) for user in chunk])
         ]
 
-    def values(self, ids: Sequence[str]) -> tuple[list[Any], list[Any]]:
-        """Each user's values of the `CACHED` fields, and number of fields. An error takes the place of either.
-
-        That is half as many objects to make as `replies`, and their order is known.
-        """
-        keys = (b"$%d\r\n%b\r\n" % (len(key), key) for key in [(KEY_PREFIX + user).encode() for user in ids])
-        with self.redis.connection() as connection:
-            replies = connection.send(b"".join([_ASK_FOR_VALUES % (key, key) for key in keys]), 2 * len(ids))
-        return replies[::2], replies[1::2]
+    def unlike(self, users: pl.DataFrame) -> Iterator[str]:
+        """Those of these users whose hash is not byte for byte their `CACHED` fields."""
+        for some in users.iter_slices(_ENCODED_AT_ONCE):
+            ids, expected = some["userid"].to_list(), hashes.readback_replies(some).to_list()
+            for start in range(0, len(ids), _COMPARED_AT_ONCE):
+                these, replies = ids[start : start + _COMPARED_AT_ONCE], expected[start : start + _COMPARED_AT_ONCE]
+                commands = hashes.readback_commands([(KEY_PREFIX + user).encode() for user in these])
+                with self.redis.connection() as connection:
+                    surprises = connection.surprises(commands, b"".join(replies), 2 * len(these))
+                yield from compress(these, map(or_, surprises[::2], surprises[1::2]))
 
     def read(self, ids: Sequence[str]) -> dict[str, Hash]:
         """The hashes of those users who have one."""
@@ -186,6 +174,20 @@ class UserCache:
 
     def users(self, ids: Sequence[str]) -> pl.DataFrame:
         return hashes.users_of(self.profiles(ids))
+
+    def _write(self, updates: pl.DataFrame, fence: Fence | None) -> list[str]:
+        encoded = updates.select(pl.col("userid").cast(pl.Binary), "ticket", kind=_kind)
+        encoded = encoded.hstack(hashes.hset_arguments(updates))
+        removed: list[str] = []
+        # Rows that need no decision stay together, so that one odd row does not cost its neighbours the short way.
+        ordinary = pl.col("kind").is_in(["profile", "deleted"]) & (pl.col("ticket") == pl.col("ticket").min())
+        for (may_be_vacant,), part in encoded.group_by(ordinary):
+            for rows in part.iter_slices(USERS_PER_WRITE):
+                chunk = _Chunk(**rows.to_dict(as_series=False))
+                may_be_vacant = may_be_vacant and not fence and self._write_if_vacant(chunk)
+                if not may_be_vacant:
+                    removed += self._swap(chunk, fence)
+        return removed
 
     def _write_if_vacant(self, chunk: _Chunk) -> bool:
         """The short way, for a first fill or a restore: where nothing exists, there is nothing to keep or lose to."""

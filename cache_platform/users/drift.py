@@ -5,8 +5,7 @@ import random
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from itertools import compress
-from operator import ne
+from itertools import chain
 from typing import Any
 
 import polars as pl
@@ -15,13 +14,12 @@ from cache_platform.drift import SAMPLE, Difference, Findings, Seen, Suspects, c
 from cache_platform.errors import PlatformError
 from cache_platform.parallel import merged
 from cache_platform.stores.cassandra import LANES
-from cache_platform.stores.redis import KEYS_PER_CALL
 from cache_platform.stores.ring import RING, Span, selecting
 from cache_platform.stores.spill import IdSet
 from cache_platform.streams.status import wait_until_logged
 from cache_platform.users import guard, hashes, rules
 from cache_platform.users.cache import as_hash
-from cache_platform.users.cassandra_source import CassandraSource, Lookups
+from cache_platform.users.cassandra_source import CassandraSource, Lookups, Piece
 from cache_platform.users.fields import APP_FIELDS, CACHED, DELETED
 from cache_platform.users.source import Reading
 from cache_platform.users.store import UserStore
@@ -83,13 +81,12 @@ def _sampled(store: UserStore, tables: UserTables) -> Generator[tuple[int, Suspe
 def _everyone(store: UserStore, tables: UserTables) -> Generator[tuple[int, Suspects], None, None]:
     source = store.source
 
-    def scanned(source: CassandraSource, lane: Span) -> Iterator[tuple[int, Suspects]]:
-        for piece in source.scan(lane, lookups):
-            # Where the source has far fewer users than the cache or the table, its piece is too wide for memory.
-            parts = max(cached.spans(piece.span), piece.span.split(len(tables.spans(piece.span))), key=len)
-            for span in parts if len(parts) > 4 else [piece.span]:
-                reading = Reading(piece.users.filter(span.holds))
-                yield _compare(store, tables, reading, span, pl.lit(True), cached.between(span))
+    def scanned(piece: Piece) -> Iterator[tuple[int, Suspects]]:
+        # Where the source has far fewer users than the cache or the table, its piece is too wide for memory.
+        parts = max(cached.spans(piece.span), piece.span.split(len(tables.spans(piece.span))), key=len)
+        for span in parts if len(parts) > 4 else [piece.span]:
+            reading = Reading(piece.users.filter(span.holds))
+            yield _compare(store, tables, reading, span, pl.lit(True), cached.between(span))
 
     def asked() -> Iterator[tuple[int, Suspects]]:
         for span in tables.spans():
@@ -101,7 +98,8 @@ def _everyone(store: UserStore, tables: UserTables) -> Generator[tuple[int, Susp
     with closing(IdSet(store.cache.ids())) as cached:
         if isinstance(source, CassandraSource):
             lookups = Lookups(pl.concat(source.locations.scan()), pl.concat(source.organisations.scan()))
-            yield from merged([scanned(source, lane) for lane in RING.split(LANES)])
+            scans = (source.scan(lane, lookups) for lane in RING.split(LANES))
+            yield from merged([chain.from_iterable(map(scanned, scan)) for scan in scans])
         else:
             yield from asked()
 
@@ -110,17 +108,18 @@ def _compare(
     store: UserStore, tables: UserTables, reading: Reading, span: Span, wanted: pl.Expr, others: pl.Series
 ) -> tuple[int, Suspects]:
     """Whole frames pick out the users who may differ. Only those are then compared by meaning, one at a time."""
-    table = tables.users(span).filter(wanted).select(_COMPARED).collect()
     said = tables.app_values(span).filter(wanted).collect()
     source = rules.with_app_values(reading.users.lazy(), said.lazy()).select(_COMPARED).collect()
     unread = {*reading.hidden, *reading.failed}
-    source = pl.concat([source, table.filter(pl.col("userid").is_in(list(unread)))])
+    doubtful = {*unread, *source.drop_nulls("framework_other")["userid"]}
+    doubtful.update(store.cache.unlike(source.filter(pl.col("framework_other").is_null())))
 
+    table = tables.users(span).filter(wanted).select(_COMPARED).collect()
+    source = pl.concat([source, table.filter(pl.col("userid").is_in(list(unread)))])
     everyone = pl.concat([source["userid"], table["userid"], said["userid"], others]).unique()
-    doubtful = {*everyone.filter(~everyone.is_in(source["userid"].implode())), *unread}
+    doubtful.update(everyone.filter(~everyone.is_in(source["userid"].implode())))
     if tables.ticket:
         doubtful.update(source["userid"].filter(~source.hash_rows().is_in(table.hash_rows().implode())))
-    doubtful.update(_unlike_the_cache(store, source))
 
     ids = sorted(doubtful)
     among = pl.col("userid").is_in(pl.Series(ids, dtype=pl.String).implode())
@@ -139,19 +138,6 @@ def _compare(
             state = hash((str(row), str(held), str(app.get(user)), frozenset((fields or {}).items())))
             suspects[user] = Seen(tuple(found), state, loses)
     return len(everyone), suspects
-
-
-def _unlike_the_cache(store: UserStore, users: pl.DataFrame) -> Iterator[str]:
-    """The users whose hash is not byte for byte what we would write."""
-    values = hashes.cache_values(users).cast(pl.Binary)
-    counts = values.select(pl.sum_horizontal(pl.all().is_not_null())).to_series()
-    yield from users.drop_nulls("framework_other")["userid"]
-    for start in range(0, len(users), KEYS_PER_CALL):
-        ids, count, *columns = (
-            column.slice(start, KEYS_PER_CALL).to_list() for column in (users["userid"], counts, *values)
-        )
-        expected = zip(map(list, zip(*columns, strict=True)), count, strict=True)
-        yield from compress(ids, map(ne, expected, zip(*store.cache.values(ids), strict=True)))
 
 
 def _in_table(source: Row | None, table: Row | None) -> list[Difference]:

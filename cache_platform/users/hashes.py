@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from cache_platform.stores.redis import pack
 from cache_platform.stores.ring import tokens
 from cache_platform.users.fields import APP_FIELDS, CACHED, USER
 from cache_platform.users.json_columns import json_text
@@ -20,6 +21,9 @@ _BRACKET = r"^([\x00-\x20]*)([\[{])"
 _ESCAPED = re.compile(r"^([\x00-\x20]*)\\([\[{])")
 _USUAL_LENGTHS = 512
 _CRLF = "\r\n"
+_KEY = b"$%d\r\n%b\r\n"  # to fill with a key's length and the key
+# Packed once, with a place for each key: packing thirty names for every user would cost more than the reading.
+_READBACK = pack([("HMGET", "", *CACHED), ("HLEN", "")]).replace(_KEY % (0, b""), _KEY)
 
 
 def is_ours(field: str) -> bool:
@@ -44,7 +48,7 @@ def cache_values(users: pl.DataFrame) -> pl.DataFrame:
     values = users.select(pl.col(*CACHED).cast(pl.String))
     texts = values.select(name for name in CACHED if is_text(name))
     # Hardly any value needs it, and comparing first letters is far cheaper than a regular expression.
-    may_need = (pl.all() < "!") | pl.all().str.starts_with("[") | pl.all().str.starts_with("{")
+    may_need = pl.all().cast(pl.Binary).bin.get(0, null_on_oob=True).is_in([*range(0x21), *b"[{"])
     needs = texts.select(may_need.any()).row(0, named=True)
     return values.with_columns(escaped(pl.col(name)) for name, needed in needs.items() if needed)
 
@@ -64,7 +68,7 @@ def hset_arguments(users: pl.DataFrame) -> pl.DataFrame:
     others = {text: other_framework_fields(text) for text in users["framework_other"].drop_nulls().unique()}
     other_pairs = {t: _CRLF.join(_bulk(x) for pair in fields.items() for x in pair) for t, fields in others.items()}
     other = pl.lit(users["framework_other"])
-    pairs = [part for name in values.columns for part in (_heading(values[name]), pl.col(name))]
+    pairs = [part for c in values for part in (_heading(c, _bulk(c.name) + _CRLF), pl.col(c.name))]
     return values.select(
         pairs=pl.concat_str(
             *pairs,
@@ -80,28 +84,42 @@ def hset_arguments(users: pl.DataFrame) -> pl.DataFrame:
 
 def hset_commands(keys: Sequence[bytes], sizes: Sequence[int], pairs: Sequence[bytes]) -> list[bytes]:
     """Two pieces for each key, which together are its HSET."""
-    form = b"*%d\r\n$4\r\nHSET\r\n$%d\r\n%b\r\n"
+    form = b"*%d\r\n$4\r\nHSET\r\n" + _KEY
     pieces = [b""] * (2 * len(keys))
     pieces[::2] = [form % (2 * size + 2, len(key), key) for key, size in zip(keys, sizes, strict=True)]
     pieces[1::2] = pairs
     return pieces
 
 
+def readback_commands(keys: Sequence[bytes]) -> bytes:
+    """Two commands for each key: for its values of the `CACHED` fields, and for its number of fields."""
+    return b"".join([_READBACK % (len(key), key, len(key), key) for key in keys])
+
+
+def readback_replies(users: pl.DataFrame) -> pl.Series:
+    """What Redis answers to those for each user, if the hash is as we would write it and has no other field."""
+    values = cache_values(users)
+    items = [part for column in values for part in (_heading(column).fill_null("$-1"), pl.col(column.name))]
+    size = ":" + pl.sum_horizontal(pl.all().is_not_null()).cast(pl.String)
+    replies = pl.concat_str(pl.lit(f"*{len(CACHED)}"), *items, size, pl.lit(""), separator=_CRLF, ignore_nulls=True)
+    return values.select(replies.cast(pl.Binary)).to_series()
+
+
 def _bulk(text: str) -> str:
     return f"${len(text.encode())}{_CRLF}{text}"
 
 
-def _heading(values: pl.Series) -> pl.Series:
-    """What goes before each value: the field's name and the value's length. Null where there is no value."""
-    lengths, name = values.str.len_bytes(), f"{_bulk(values.name)}{_CRLF}$"
+def _heading(values: pl.Series, before: str = "") -> pl.Series:
+    """What goes before each value: this text, then the value's length. Null where there is no value."""
+    lengths = values.str.len_bytes()
     if lengths.gt(_USUAL_LENGTHS - 1).any():
-        return name + lengths.cast(pl.String)
-    return _usual_headings(name).gather(lengths)
+        return f"{before}$" + lengths.cast(pl.String)
+    return _usual_headings(before).gather(lengths)
 
 
 @cache
-def _usual_headings(name: str) -> pl.Series:
-    return pl.Series([f"{name}{length}" for length in range(_USUAL_LENGTHS)])
+def _usual_headings(before: str) -> pl.Series:
+    return pl.Series([f"{before}${length}" for length in range(_USUAL_LENGTHS)])
 
 
 def meaning(field: str, text: str | None) -> Any:

@@ -102,7 +102,7 @@ class UserStore:
         with self.ledger.filling():
             tables = self.prepare()
             with self.ledger.whole_after(tables.ticket):
-                return total("users cached", ahead(write, tables.spans(), threads=3), tables.base.rows)
+                return total("users cached", ahead(write, tables.spans(), threads=4), tables.base.rows)
 
     def uncached(self) -> tuple[int, list[str]]:
         """How many users of the table have no hash, and a few of them."""

@@ -12,6 +12,7 @@ from cache_platform.operations import caches
 from cache_platform.sandbox import sample_events
 from cache_platform.sandbox.sample_events import audit_event, graph_event
 from cache_platform.streams.consume import consume
+from cache_platform.users import cache as user_cache
 from cache_platform.users import drift as user_drift
 from cache_platform.users.updater import UserUpdater
 from cache_platform_tests.world import eventually, no_scan_is_left
@@ -26,6 +27,32 @@ def listed(result):
 def snapshot(world):
     files = {path: path.stat().st_mtime_ns for path in world.data_dir.rglob("*") if "checks" not in path.parts}
     return files, world.users_db.info("persistence")["rdb_changes_since_last_save"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_quick_comparison_picks_exactly_the_hashes_that_differ(world, monkeypatch, seed):
+    """It compares Redis's answers unparsed, so they may be longer or shorter than hoped, or look like other answers."""
+    rng, db = random.Random(seed), world.users_db
+    names = ["आशा", "[bracket", "$-1\r\n", "\r\n:3\r\n*30\r\n", "x" * 600, "y" * 300_000]
+    for number in range(30):
+        world.user(f"u{number}", lastname=rng.choice(names))
+    world.run("rebuild")
+    monkeypatch.setattr(user_cache, "_COMPARED_AT_ONCE", 4)
+    store = world.store()
+    users = store.tables().users().collect()
+    assert not list(store.cache.unlike(users))
+    damages = [
+        db.delete,
+        lambda key: db.set(key, "text"),
+        lambda key: db.hdel(key, "usersignintype"),
+        lambda key: db.hset(key, "extra", ""),
+        lambda key: db.hset(key, "firstname", "Usha"),
+        lambda key: db.hset(key, "lastname", db.hget(key, "lastname")[:-1]),
+    ]
+    victims = rng.sample(users["userid"].to_list(), 8)
+    for user in victims:
+        rng.choice(damages)(f"user:{user}")
+    assert sorted(store.cache.unlike(users)) == sorted(victims)
 
 
 def test_random_damage_to_users_is_found_exactly_and_mended(world):
