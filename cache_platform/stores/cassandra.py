@@ -41,8 +41,8 @@ PAGE_ROWS = 10_000
 SMALL_PAGE_ROWS = 1000
 PAGES_AT_ONCE = 5
 LANES = 4  # spans of the ring that are read at once
-KEYS_PER_QUERY = 50
-QUERIES_IN_FLIGHT = 16
+KEYS_PER_QUERY = 100
+QUERIES_IN_FLIGHT = 8
 MAX_KEY_BYTES = 65_535  # Cassandra refuses the whole query for one longer key
 
 Schema = Mapping[str, Any]
