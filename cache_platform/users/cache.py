@@ -8,7 +8,17 @@ from typing import NamedTuple
 import polars as pl
 
 from cache_platform.stores.ledger import FENCED, STATE, VERIFY, Fence, Ledger, fence_arguments
-from cache_platform.stores.redis import KEYS_PER_CALL, OURS, Command, Redis, checked, chunks, is_wrong_type, pack
+from cache_platform.stores.redis import (
+    KEYS_PER_CALL,
+    OURS,
+    Command,
+    Connection,
+    Redis,
+    checked,
+    chunks,
+    is_wrong_type,
+    pack,
+)
 from cache_platform.users import hashes
 from cache_platform.users.fields import APP_FIELDS, CACHED, DELETED
 from cache_platform.users.hashes import KEY_PREFIX
@@ -101,25 +111,45 @@ _kind = (
 )
 
 
-class _Chunk(NamedTuple):
-    """Plain lists, since each call of polars on so few rows would wait longer for its threads than it works."""
-
-    userid: list[bytes]
-    ticket: list[int]
-    kind: list[str]
-    size: list[int]  # in fields
-    pairs: list[bytes]
-
-    def keys(self, prefix: str) -> list[bytes]:
-        return list(map(prefix.encode().__add__, self.userid))
-
-    def transaction(self, keys: list[bytes], *then: Command) -> bytes:
-        hsets = hashes.hset_commands(keys, self.size, self.pairs)
-        return b"".join([pack([("MULTI",)]), *hsets, pack([*then, ("EXEC",)])])
-
-
 class BelowFloorError(Exception):
     """A rebuild with a later ticket has been published, so these rows must be read again."""
+
+
+class _Chunk(NamedTuple):
+    """One transaction's users. Plain lists, since polars would wait longer for its threads than it works on so few."""
+
+    userid: Sequence[bytes]
+    ticket: Sequence[int]
+    kind: Sequence[str]
+    size: Sequence[int]  # in fields
+    pairs: Sequence[bytes]
+
+    def write_if_vacant(self, connection: Connection) -> bool:
+        """The short way, for a first fill or a restore: where nothing exists, there is nothing to keep or lose to."""
+        keys = self._keys(KEY_PREFIX)
+        look = pack([("WATCH", STATE, TOUCHED), ("HGET", STATE, "floor"), ("EXISTS", TOUCHED, *keys)])
+        _, floor, existing = checked(connection.send(look, 3))
+        if existing or int(floor or 0) != self.ticket[0]:
+            connection.send(pack([("UNWATCH",)]), 1)
+            return False
+        return checked(connection.send(self._transaction(keys), len(keys) + 2))[-1] is not None
+
+    def swap(self, connection: Connection, fence: Fence | None) -> list[str]:
+        staged, decisions = self._keys(STAGE), chain(*zip(self.userid, self.ticket, self.kind, strict=True))
+        swap = ("EVAL", _SWAP, 0, *fence_arguments(fence), *decisions)
+        replies = connection.send(self._transaction(staged, swap, ("DEL", *staged)), len(staged) + 4)
+        if (removed := checked(checked(replies)[-1])[-2]) is None:
+            raise BelowFloorError
+        if fence:
+            fence.batch += 1
+        return [user.decode() for user in removed]
+
+    def _keys(self, prefix: str) -> list[bytes]:
+        return list(map(prefix.encode().__add__, self.userid))
+
+    def _transaction(self, keys: list[bytes], *then: Command) -> bytes:
+        hsets = hashes.hset_commands(keys, self.size, self.pairs)
+        return b"".join([pack([("MULTI",)]), *hsets, pack([*then, ("EXEC",)])])
 
 
 class UserCache:
@@ -157,13 +187,12 @@ class UserCache:
     def unlike(self, users: pl.DataFrame) -> Iterator[str]:
         """Those of these users whose hash is not byte for byte their `CACHED` fields."""
         for some in users.iter_slices(_ENCODED_AT_ONCE):
-            ids, expected = some["userid"].to_list(), hashes.readback_replies(some).to_list()
-            for start in range(0, len(ids), _COMPARED_AT_ONCE):
-                these, replies = ids[start : start + _COMPARED_AT_ONCE], expected[start : start + _COMPARED_AT_ONCE]
-                commands = hashes.readback_commands([(KEY_PREFIX + user).encode() for user in these])
+            columns = (chunks(c.to_list(), _COMPARED_AT_ONCE) for c in (some["userid"], hashes.readback_replies(some)))
+            for ids, replies in zip(*columns, strict=True):
+                commands = hashes.readback_commands([(KEY_PREFIX + user).encode() for user in ids])
                 with self.redis.connection() as connection:
-                    surprises = connection.surprises(commands, b"".join(replies), 2 * len(these))
-                yield from compress(these, map(or_, surprises[::2], surprises[1::2]))
+                    surprises = connection.surprises(commands, b"".join(replies), 2 * len(ids))
+                yield from compress(ids, map(or_, surprises[::2], surprises[1::2]))
 
     def read(self, ids: Sequence[str]) -> dict[str, Hash]:
         """The hashes of those users who have one."""
@@ -181,36 +210,14 @@ class UserCache:
         removed: list[str] = []
         # Rows that need no decision stay together, so that one odd row does not cost its neighbours the short way.
         ordinary = pl.col("kind").is_in(["profile", "deleted"]) & (pl.col("ticket") == pl.col("ticket").min())
-        for (may_be_vacant,), part in encoded.group_by(ordinary):
-            for rows in part.iter_slices(USERS_PER_WRITE):
-                chunk = _Chunk(**rows.to_dict(as_series=False))
-                may_be_vacant = may_be_vacant and not fence and self._write_if_vacant(chunk)
-                if not may_be_vacant:
-                    removed += self._swap(chunk, fence)
+        with self.redis.connection() as connection:
+            for (may_be_vacant,), part in encoded.group_by(ordinary):
+                columns = (chunks(part[name].to_list(), USERS_PER_WRITE) for name in _Chunk._fields)
+                for chunk in map(_Chunk, *columns):
+                    may_be_vacant = may_be_vacant and not fence and chunk.write_if_vacant(connection)
+                    if not may_be_vacant:
+                        removed += chunk.swap(connection, fence)
         return removed
-
-    def _write_if_vacant(self, chunk: _Chunk) -> bool:
-        """The short way, for a first fill or a restore: where nothing exists, there is nothing to keep or lose to."""
-        keys = chunk.keys(KEY_PREFIX)
-        with self.redis.connection() as connection:
-            look = pack([("WATCH", STATE, TOUCHED), ("HGET", STATE, "floor"), ("EXISTS", TOUCHED, *keys)])
-            _, floor, existing = checked(connection.send(look, 3))
-            if existing or int(floor or 0) != chunk.ticket[0]:
-                connection.send(pack([("UNWATCH",)]), 1)
-                return False
-            return checked(connection.send(chunk.transaction(keys), len(keys) + 2))[-1] is not None
-
-    def _swap(self, chunk: _Chunk, fence: Fence | None) -> list[str]:
-        staged, decisions = chunk.keys(STAGE), chain(*zip(chunk.userid, chunk.ticket, chunk.kind, strict=True))
-        swap = ("EVAL", _SWAP, 0, *fence_arguments(fence), *decisions)
-        with self.redis.connection() as connection:
-            replies = connection.send(chunk.transaction(staged, swap, ("DEL", *staged)), len(staged) + 4)
-            removed = checked(checked(replies)[-1])[-2]
-        if removed is None:
-            raise BelowFloorError
-        if fence:
-            fence.batch += 1
-        return [user.decode() for user in removed]
 
 
 def as_hash(reply: list[bytes]) -> Hash:
