@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -119,7 +120,7 @@ class Table:
         files = self.files if files is None else files
         paths = [str(self.folder / f.name) for f in files if f.span.after < span.last and span.after < f.span.last]
         if not paths:
-            return pl.LazyFrame(schema=self.schema)
+            return self._no_rows
         # A file from before a column was added lacks it.
         rows = pl.scan_parquet(paths, schema=self.schema, glob=False, missing_columns="insert", extra_columns="ignore")
         return rows if span == RING else rows.filter(span.holds)
@@ -206,6 +207,10 @@ class Table:
             delta.create_checkpoint()  # only commits before one can go, and one is made unasked at each hundredth
             delta.cleanup_metadata()
             return len(deleted)
+
+    @cached_property
+    def _no_rows(self) -> pl.LazyFrame:
+        return pl.LazyFrame(schema=self.schema)
 
     def _open(self) -> DeltaTable | None:
         if self._delta is None:

@@ -212,8 +212,9 @@ class UserCache:
         ordinary = pl.col("kind").is_in(["profile", "deleted"]) & (pl.col("ticket") == pl.col("ticket").min())
         with self.redis.connection() as connection:
             for (may_be_vacant,), part in encoded.group_by(ordinary):
-                columns = (chunks(part[name].to_list(), USERS_PER_WRITE) for name in _Chunk._fields)
-                for chunk in map(_Chunk, *columns):
+                columns = part[_Chunk._fields].get_columns()
+                for start in range(0, len(part), USERS_PER_WRITE):
+                    chunk = _Chunk(*(column.slice(start, USERS_PER_WRITE).to_list() for column in columns))
                     may_be_vacant = may_be_vacant and not fence and chunk.write_if_vacant(connection)
                     if not may_be_vacant:
                         removed += chunk.swap(connection, fence)

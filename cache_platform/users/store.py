@@ -107,13 +107,12 @@ class UserStore:
     def uncached(self) -> tuple[int, list[str]]:
         """How many users of the table have no hash, and a few of them."""
 
-        def absent(ids: Sequence[str]) -> list[str]:
-            keys = self.cache.redis.absent([hashes.KEY_PREFIX + user for user in ids])
-            return [key.removeprefix(hashes.KEY_PREFIX) for key in keys]
+        def absent(span: Span) -> list[str]:
+            keys = tables.users(span).select(hashes.KEY_PREFIX + pl.col("userid")).collect().to_series()
+            return [key.removeprefix(hashes.KEY_PREFIX) for key in self.cache.redis.absent(keys.to_list())]
 
         tables, count, examples = self.tables(), 0, list[str]()
-        ids = (tables.users(span).select("userid").collect()["userid"].to_list() for span in tables.spans())
-        for missing in ahead(absent, ids, threads=2):
+        for missing in ahead(absent, tables.spans(), threads=4):
             count, examples = count + len(missing), (examples + missing)[:10]
         return count, examples
 
