@@ -39,12 +39,13 @@ class Sandbox:
 
     def up(self, names: Sequence[str] = USUAL) -> list[str]:
         """Start whichever servers are not running, wait until all answer, and return the ones started."""
-        if self.flavour == "sunbird" and "kafka" in names:
-            names = ["zookeeper", *names]
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         with FileLock(self.home / "lock"):
             state = self._read()
-            ports = state["ports"]
+            # The folder's data suits only the versions that it was first started with.
+            ports, self.flavour = state["ports"], state.setdefault("flavour", self.flavour)
+            if self.flavour == "sunbird" and "kafka" in names:
+                names = ["zookeeper", *names]
             if not any(map(self.process, LAUNCHERS)) and (
                 set(ports) != set(PORT_NAMES) or any(map(answers, ports.values()))
             ):
@@ -59,15 +60,10 @@ class Sandbox:
 
     def down(self, names: Iterable[str] = tuple(LAUNCHERS)) -> list[str]:
         """Stop the servers that this sandbox started, and return their names."""
-        running = {name: process for name in names if (process := self.process(name))}
-        for process in running.values():
-            process.terminate()
-        deadline = time.monotonic() + 30
-        while any(map(self.process, running)) and time.monotonic() < deadline:
-            time.sleep(0.1)
-        for survivor in filter(None, map(self.process, running)):
-            survivor.kill()
-        return list(running)
+        running = set(filter(self.process, names))
+        self._stop(running - {"zookeeper"})
+        self._stop(running & {"zookeeper"})  # last, since a Kafka that could not sign off is refused at its next start
+        return [name for name in LAUNCHERS if name in running]
 
     def stopped(self) -> list[str]:
         return [name for name in USUAL if not self.process(name)]
@@ -125,6 +121,15 @@ class Sandbox:
                 command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
             )
         return process.pid, process.create_time()
+
+    def _stop(self, names: set[str]) -> None:
+        for process in filter(None, map(self.process, names)):
+            process.terminate()
+        deadline = time.monotonic() + 30
+        while any(map(self.process, names)) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        for survivor in filter(None, map(self.process, names)):
+            survivor.kill()
 
     def _wait_for(self, name: str) -> None:
         deadline = time.monotonic() + START_SECONDS

@@ -4,6 +4,7 @@ import sys
 
 from cache_platform.sandbox.control import Sandbox, answers
 from cache_platform.sandbox.sample_users import SampleUsers
+from cache_platform_tests.world import eventually
 
 
 def test_up_is_idempotent_and_down_stops_only_its_own(sandbox, tmp_path):
@@ -15,6 +16,15 @@ def test_up_is_idempotent_and_down_stops_only_its_own(sandbox, tmp_path):
         assert mine.down() == ["redis"]
     assert not answers(mine.ports["redis"])
     assert sandbox.stopped() == []
+
+
+def test_a_folder_keeps_the_flavour_that_it_was_first_started_with(tmp_path):
+    first, again = Sandbox(tmp_path, "secured"), Sandbox(tmp_path)
+    try:
+        first.up(["redis"]), first.down(), again.up(["redis"])
+        assert eventually(lambda: answers(again.ports["redis_tls"]))
+    finally:
+        again.down()
 
 
 def test_a_stranger_with_a_recorded_process_id_is_left_alone(tmp_path):
