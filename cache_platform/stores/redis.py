@@ -105,11 +105,11 @@ class Connection:
     def surprises(self, packed: bytes, expected: bytes, replies: int) -> list[bool]:
         """For each reply, whether it is not the one in `expected`. Where all are, nothing has to be parsed."""
         self._raw.send_packed_command([packed], check_health=False)
-        received = b""
-        while expected.startswith(received := received + self._received()):
-            if len(received) == len(expected):
+        agreed = 0
+        while expected.startswith(data := self._received(), agreed):
+            if (agreed := agreed + len(data)) == len(expected):
                 return [False] * replies
-        return list(map(ne, self._parsed(received, replies), self._parsed(expected, replies)))
+        return list(map(ne, self._parsed(expected[:agreed] + data, replies), self._parsed(expected, replies)))
 
     def _parsed(self, beginning: bytes, replies: int) -> list[Any]:
         # redis-py spends 2 µs of Python on each reply, and a rebuild gets two for every user.
