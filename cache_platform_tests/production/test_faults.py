@@ -110,10 +110,11 @@ def test_cassandra_stalls_in_the_middle_of_a_scan(world, traffic, monkeypatch):
     server, frame, stalls = world.sandbox.process("cassandra"), cassandra.TableReader._undecoded, []
 
     def stalling(reader, rows):
-        if "firstname" in reader._wanted and not stalls:
+        page = frame(reader, rows)
+        if "firstname" in reader._wanted and len(page) and not stalls:
             stalls.append(subprocess.Popen(["sh", "-c", f"sleep 20; kill -CONT {server.pid}"]))  # past the timeout
             server.suspend()
-        return frame(reader, rows)
+        return page
 
     monkeypatch.setattr(cassandra, "PAGE_ROWS", 3)
     monkeypatch.setattr(cassandra.TableReader, "_undecoded", stalling)
