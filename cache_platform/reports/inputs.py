@@ -27,7 +27,7 @@ from cache_platform.stores.ring import RING, Span, tokens
 from cache_platform.users.tables import UserTables
 
 ROWS_AT_ONCE = 300_000
-_PAGE_ROWS = 5000
+_PAGE_ROWS = 5000  # fewer than of users, since a row grows with its course
 _SPILL_BYTES = 24 * 2**20
 Made = TypeVar("Made")
 

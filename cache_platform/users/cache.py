@@ -25,7 +25,8 @@ from cache_platform.users.hashes import KEY_PREFIX
 from cache_platform.users.rules import is_deleted
 
 USERS_PER_WRITE = 125  # Redis serves nobody else meanwhile, and is a fifth slower once they outgrow its CPU cache
-_ENCODED_AT_ONCE, _COMPARED_AT_ONCE = 10_000, 500
+_ENCODED_AT_ONCE = 10_000  # users; in Redis's wire format they take over 1 kB each
+_COMPARED_AT_ONCE = 500  # users; one that differs has them all parsed
 TOUCHED = f"{OURS}touched"  # id -> ticket, for users written since the last rebuild
 APP = f"{OURS}app"  # "<field>:<id>" -> "<ets> <value>", the newest that the app has said
 STAGE = f"{OURS}stage:"  # exists only inside a transaction
@@ -118,11 +119,11 @@ class BelowFloorError(Exception):
 class _Chunk(NamedTuple):
     """One transaction's users. Plain lists, since polars would wait longer for its threads than it works on so few."""
 
-    userid: Sequence[bytes]
-    ticket: Sequence[int]
-    kind: Sequence[str]
-    size: Sequence[int]  # in fields
-    pairs: Sequence[bytes]
+    userid: list[bytes]
+    ticket: list[int]
+    kind: list[str]
+    size: list[int]  # in fields
+    pairs: list[bytes]
 
     def write_if_vacant(self, connection: Connection) -> bool:
         """The short way, for a first fill or a restore: where nothing exists, there is nothing to keep or lose to."""
@@ -212,6 +213,7 @@ class UserCache:
         ordinary = pl.col("kind").is_in(["profile", "deleted"]) & (pl.col("ticket") == pl.col("ticket").min())
         with self.redis.connection() as connection:
             for (may_be_vacant,), part in encoded.group_by(ordinary):
+                # Listing a whole column would hold the GIL while Redis waits for the other threads.
                 columns = part[_Chunk._fields].get_columns()
                 for start in range(0, len(part), USERS_PER_WRITE):
                     chunk = _Chunk(*(column.slice(start, USERS_PER_WRITE).to_list() for column in columns))
