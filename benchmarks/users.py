@@ -9,6 +9,7 @@ from benchmarks.bare import bare_fill, bare_scan
 from benchmarks.harness import median, p99
 from cache_platform.sandbox.sample_users import SampleUsers, user_id
 from cache_platform.sandbox.seed import seed_users
+from cache_platform.stores.connections import Connections
 
 YARDSTICK = str(Path(__file__).with_name("yardstick") / "spark-rebuild")
 SCANS = [
@@ -71,8 +72,14 @@ def upkeep(bench, rebuilt):
 
 
 def neighbour(bench):
-    """What Sunbird's readers feel while a rebuild replaces every hash."""
+    """A rebuild over a cache that is right, and what Sunbird's readers feel while one replaces every hash."""
     bench.with_user_table()
+    timed = bench.run("rebuild")
+    bench.report("`rebuild`, over a cache that is right", f"{timed}. CPU: {timed.cpu_text}")
+    with Connections(bench.settings) as connections:
+        redis = connections.redis("user")
+        for keys in redis.keys("user:*"):
+            redis.many([("HSET", key, "userid", "stale") for key in keys])
     client, waits, stop = bench.redis[12], [], threading.Event()
 
     def read():
@@ -88,7 +95,7 @@ def neighbour(bench):
     finally:
         stop.set()
         reader.join()
-    bench.report("`rebuild`, over a full cache", f"{timed}. CPU: {timed.cpu_text}")
+    bench.report("`rebuild`, over a cache of stale hashes", f"{timed}. CPU: {timed.cpu_text}")
     bench.report(
         "A reader's p99 meanwhile",
         f"{p99(waits) * 1000:.0f} ms; longest wait {max(waits) * 1000:.0f} ms",

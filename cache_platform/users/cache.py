@@ -27,6 +27,7 @@ from cache_platform.users.rules import is_deleted
 USERS_PER_WRITE = 125  # Redis serves nobody else meanwhile, and is a fifth slower once they outgrow its CPU cache
 _ENCODED_AT_ONCE = 10_000  # users; in Redis's wire format they take over 1 kB each
 _COMPARED_AT_ONCE = 500  # users; one that differs has them all parsed
+_TRIED = 50  # users, to tell whether most hashes are right
 TOUCHED = f"{OURS}touched"  # id -> ticket, for users written since the last rebuild
 APP = f"{OURS}app"  # "<field>:<id>" -> "<ets> <value>", the newest that the app has said
 STAGE = f"{OURS}stage:"  # exists only inside a transaction
@@ -165,6 +166,16 @@ class UserCache:
         """Write `UPDATE` rows, each unless a later ticket has. Returns the gone users who now have no hash."""
         return [user for some in updates.iter_slices(_ENCODED_AT_ONCE) for user in self._write(some, fence)]
 
+    def fill(self, updates: pl.DataFrame) -> None:
+        """`write`, for a table's rows. Hashes that are right already are left alone, which spares Redis's replicas."""
+        # Other rows need a decision, or have more fields than are compared, or a ticket that the cache must learn.
+        plain = ~pl.col("gone") & (pl.col("ticket") == self.ledger.number("floor"))
+        plain &= pl.col("rootorgid").is_not_null() & pl.col("framework_other").is_null()
+        tried = updates.head(_TRIED).filter(plain)
+        if len(list(self.unlike(tried))) <= len(tried) // 4:  # else comparing would cost more than it saves
+            updates = updates.filter(~plain | pl.col("userid").is_in(list(self.unlike(updates.filter(plain)))))
+        self.write(updates)
+
     def write_app_values(self, values: pl.DataFrame, fence: Fence | None = None) -> None:
         """Write `APP_VALUE` rows in order, each unless the app has said something later."""
         rows = values.select("userid", "field", "ets", hashes.escaped(pl.col("value")))
@@ -188,8 +199,9 @@ class UserCache:
     def unlike(self, users: pl.DataFrame) -> Iterator[str]:
         """Those of these users whose hash is not byte for byte their `CACHED` fields."""
         for some in users.iter_slices(_ENCODED_AT_ONCE):
-            columns = (chunks(c.to_list(), _COMPARED_AT_ONCE) for c in (some["userid"], hashes.readback_replies(some)))
-            for ids, replies in zip(*columns, strict=True):
+            columns = some["userid"], hashes.readback_replies(some)
+            for start in range(0, len(some), _COMPARED_AT_ONCE):
+                ids, replies = (column.slice(start, _COMPARED_AT_ONCE).to_list() for column in columns)
                 commands = hashes.readback_commands([(KEY_PREFIX + user).encode() for user in ids])
                 with self.redis.connection() as connection:
                     surprises = connection.surprises(commands, b"".join(replies), 2 * len(ids))

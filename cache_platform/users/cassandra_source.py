@@ -38,6 +38,8 @@ class Lookups:
 
     def organisations(self, ids: pl.Series) -> pl.DataFrame:
         """At least those with these ids. Joining all to each piece would take time in users times schools."""
+        if len(self._organisations) < len(ids):
+            return self._organisations
         places = self._by_id["id"].search_sorted(ids.drop_nulls().unique()).unique()
         return self._organisations[self._by_id["index"].gather(places.filter(places < len(self._by_id)))]
 

@@ -92,7 +92,7 @@ class UserStore:
         def write(span: Span) -> int:
             updates = tables.updates(span).collect()
             try:
-                self.cache.write(updates)
+                self.cache.fill(updates)
             except BelowFloorError:
                 later = "The cache is from a later rebuild than this user table. Run `cache-platform rebuild`."
                 raise SupersededError(later) from None

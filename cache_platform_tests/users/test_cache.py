@@ -1,0 +1,79 @@
+"""The cache's two shortcuts: leaving a right hash alone, and writing directly where nothing exists."""
+
+import pytest
+
+from cache_platform.stores.redis import Connection
+from cache_platform.users.cache import BelowFloorError
+
+
+def written_by(world, *command):
+    """The users whose hash a command replaced, which takes away a key's expiry."""
+    for key in (keys := world.users_db.keys("user:*")):
+        world.users_db.expire(key, 3600)
+    world.run(*command)
+    return {key.removeprefix("user:") for key in keys if world.users_db.ttl(key) == -1}
+
+
+@pytest.mark.parametrize("command", [("rebuild",), ("restore", "users")])
+def test_only_the_hashes_that_differ_are_written(world, command):
+    ids = world.sample(120)
+    world.run("rebuild")
+    right, (changed, shorter, longer, retyped, lost) = world.all_cached(), ids[:5]
+    world.users_db.hset(f"user:{changed}", "firstname", "Wrong")
+    world.users_db.hdel(f"user:{shorter}", "state")
+    world.users_db.hset(f"user:{longer}", "framework_old", "[]")
+    world.users_db.set(f"user:{retyped}", "a string")
+    world.users_db.delete(f"user:{lost}")
+    assert written_by(world, *command) == {changed, shorter, longer, retyped}
+    assert world.all_cached() == right
+
+
+def test_a_new_key_of_the_framework_reaches_a_hash_that_is_otherwise_right(world):
+    world.user("u")
+    world.run("rebuild")
+    world.change("u", framework={"foodcrops": ["Rice"]})
+    world.run("rebuild")
+    assert world.cached("u")["framework_foodcrops"] == '["Rice"]'
+
+
+def test_a_restore_gives_a_right_hash_its_ticket(world):
+    world.user("u", firstname="First")
+    world.run("rebuild")
+    store = world.store()
+    world.change("u", firstname="Second")
+    slow = store.read(["u"], store.cache.users)
+    world.change("u", firstname="First")
+    world.run("rebuild", "--id", "u")
+    world.users_db.delete("cache-platform:touched")
+    store.restore()
+    store.write(slow, lambda _: ())
+    assert world.cached("u")["firstname"] == "First"
+
+
+def test_a_table_from_before_the_last_rebuild_is_refused_even_where_it_is_right(world):
+    world.user("u")
+    world.run("rebuild")
+    store = world.store()
+    older = store.tables().updates().collect()
+    world.run("rebuild")
+    with pytest.raises(BelowFloorError):
+        store.cache.fill(older)
+
+
+def test_a_write_that_lands_just_after_the_look_at_an_empty_cache_stands(world, monkeypatch):
+    world.user("u", firstname="Old", lastname="Rao")
+    world.run("rebuild")
+    world.users_db.delete("user:u")
+    world.change("u", firstname="New", lastname="")
+    send = Connection.send
+
+    def overtaken(connection, packed, replies):
+        answers = send(connection, packed, replies)
+        if b"WATCH" in packed:
+            monkeypatch.setattr(Connection, "send", send)
+            world.store().refresh(["u"])
+        return answers
+
+    monkeypatch.setattr(Connection, "send", overtaken)
+    world.store().restore()
+    assert (world.cached("u")["firstname"], world.cached("u").get("lastname")) == ("New", None)
