@@ -55,10 +55,6 @@ def traffic(send):
         thread.join()
 
 
-def is_consuming(bench):
-    return bench.redis[5].exists(f"{LEASE}content") or bench.redis[12].exists(f"{LEASE}user")
-
-
 def sensors(bench):
     bench.with_user_table()
     marks = (f"mark {time.time()} {n}." for n in itertools.count())
@@ -91,18 +87,15 @@ def sensors(bench):
             ("content", streams.graph_events(), 38_000),
         ):
             latency, topic, _ = kinds[name]
-            wait_for(lambda: not is_consuming(bench), 1)
+            wait_for(
+                lambda: not bench.redis[5].exists(f"{LEASE}content") and not bench.redis[12].exists(f"{LEASE}user"), 1
+            )
             process.suspend()  # so that the whole backlog is there when the sensor next looks
             topics.send(topic, events)
             process.resume()
-            began = time.monotonic()
-            wait_for(lambda: is_consuming(bench), 0.005)
-            start, work = time.monotonic() - began, latency(bench, topics, next(marks))
-            rate, overall = streams.EVENTS / work, streams.EVENTS / (start + work)
-            measured = (
-                f"{rate:,.0f}/s once the run works; {overall:,.0f}/s with the {start:.1f} s that it took to start"
-            )
-            bench.report(f"Sensor, {name}: a backlog", measured, f"{goal:,}/s once it works", rate / goal)
+            seconds = latency(bench, topics, next(marks))
+            rate = streams.EVENTS / seconds
+            bench.report(f"Sensor, {name}: a backlog, run start included", f"{rate:,.0f}/s", f"{goal:,}/s", rate / goal)
 
 
 def hour_change(bench):
