@@ -9,7 +9,6 @@ from itertools import chain
 from typing import NamedTuple
 
 import polars as pl
-import pyzipper
 from upath import UPath
 
 from cache_platform.errors import PlatformError
@@ -159,6 +158,8 @@ def _write(settings: Settings, request: Request, batch: Batch, cells: pl.DataFra
 
 
 def _zipped(name: str, data: bytes, password: str) -> bytes:
+    import pyzipper  # slow to import, and only this report needs it
+
     archive = io.BytesIO()
     with pyzipper.AESZipFile(archive, "w", pyzipper.ZIP_DEFLATED, compresslevel=1) as zip_file:
         zip_file.setpassword(password.encode())

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, TypeVar
 from urllib.parse import quote
 
-import aiohttp
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_exponential, wait_random
 from yarl import URL
 
@@ -32,6 +31,8 @@ class Api(Generic[Answer]):
         interpret: Callable[[int, bytes], Answer],
         headers: Mapping[str, str] | None = None,
     ) -> None:
+        import aiohttp  # slow to import, and most runs call no API
+
         try:
             base = URL(settings.need(setting))
         except ValueError:
@@ -84,6 +85,8 @@ class Api(Generic[Answer]):
         return answers
 
     async def _call(self, path: str, timeout: float) -> Answer:
+        import aiohttp
+
         if wait := self._throttle.wait_for(1):
             await asyncio.sleep(wait)
         url = URL(self._prefix + path, encoded=True)
