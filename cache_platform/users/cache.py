@@ -31,6 +31,7 @@ _TRIED = 50  # users, to tell whether most hashes are right
 TOUCHED = f"{OURS}touched"  # id -> ticket, for users written since the last rebuild
 APP = f"{OURS}app"  # "<field>:<id>" -> "<ets> <value>", the newest that the app has said
 STAGE = f"{OURS}stage:"  # exists only inside a transaction
+WRITTEN_FROM = (*CACHED, "framework_other", "ticket", "gone")  # the columns of `UPDATE` that a write needs
 
 Hash = dict[str, str]
 _PROFILE_FIELDS = ", ".join(f"{name} = true" for name in (*CACHED, hashes.RETIRED) if name not in APP_FIELDS)

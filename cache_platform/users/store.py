@@ -20,7 +20,7 @@ from cache_platform.stores.ring import Span, selecting, tokens
 from cache_platform.streams.journal import Journal
 from cache_platform.users import hashes
 from cache_platform.users.api_source import ApiSource
-from cache_platform.users.cache import BelowFloorError, UserCache
+from cache_platform.users.cache import WRITTEN_FROM, BelowFloorError, UserCache
 from cache_platform.users.cassandra_source import CassandraSource
 from cache_platform.users.fields import APP_FIELDS, APP_VALUE, UPDATE
 from cache_platform.users.source import READS_AT_ONCE, Reading, Source, Stored
@@ -90,7 +90,7 @@ class UserStore:
         """Write the table as of now to the cache, each row under its own ticket. Returns the number of users."""
 
         def write(span: Span) -> int:
-            updates = tables.updates(span).collect()
+            updates = tables.updates(span).select(WRITTEN_FROM).collect()
             try:
                 self.cache.fill(updates)
             except BelowFloorError:
