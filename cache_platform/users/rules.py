@@ -83,14 +83,16 @@ def users_from(raw: Raw, custodian: str) -> pl.DataFrame:
     users = pl.concat([users, *(parsed(users, c) for c in PARSERS if c in users)], how="horizontal")
     users = users.hstack(parsed(users.select(plainusertype=_plain_user_type), "plainusertype"))
     users = users.with_columns(place_ids=pl.coalesce("profilelocation.ids", "locationids.ids")).drop("locationids")
-    active = raw.memberships.lazy().filter(pl.col("isdeleted").ne_missing(True))
+    users = users.with_row_index("user")  # joins on a number cost a fraction of those on an id
+    members = users.select("user", "rootorgid", userid="id")
+    active = raw.memberships.join(members, on="userid").filter(pl.col("isdeleted").ne_missing(True)).lazy()
     organisations = raw.organisations.lazy()
     joined = users.lazy()
     for other, key in (
         (_places(users.lazy(), raw.locations.lazy()), "place_ids"),
         (_root_organisations(users.lazy(), organisations), "rootorgid"),
-        (_schools(active, organisations), "id"),
-        (_other_memberships(users.lazy(), active), "id"),
+        (_schools(active, organisations), "user"),
+        (_other_memberships(active), "user"),
     ):
         joined = joined.join(other, on=key, how="left", maintain_order="left")
     made = joined.with_columns(**_derived(custodian)).select(cs.by_name(USER.names(), require_all=False))
@@ -135,13 +137,13 @@ def _root_organisations(users: pl.LazyFrame, organisations: pl.LazyFrame) -> pl.
 def _schools(active: pl.LazyFrame, organisations: pl.LazyFrame) -> pl.LazyFrame:
     """Each user's school: the one joined last, then the highest id."""
     schools = active.join(organisations, left_on="organisationid", right_on="id").filter(is_school)
-    joined_on = parsed_date(pl.when(pl.col("userid").is_duplicated()).then("orgjoindate"))  # few have a choice
-    latest = schools.sort(joined_on, "organisationid", descending=True, nulls_last=True).unique("userid", keep="first")
-    names = {"userid": "id", "organisationid": "school.id", "orgname": "school.name", "externalid": "school.code"}
-    return latest.select(*names).rename(names)
+    has_choice = pl.col("user").is_duplicated()  # few have, and only they need sorting
+    order = parsed_date(pl.col("orgjoindate")), "organisationid"
+    latest = schools.filter(has_choice).sort(order, descending=True, nulls_last=True).unique("user", keep="first")
+    names = {"organisationid": "school.id", "orgname": "school.name", "externalid": "school.code"}
+    return pl.concat([schools.filter(~has_choice), latest]).select("user", *names).rename(names)
 
 
-def _other_memberships(users: pl.LazyFrame, active: pl.LazyFrame) -> pl.LazyFrame:
-    roots = users.select(userid="id", organisationid="rootorgid")
-    others = active.join(roots, on=["userid", "organisationid"], how="anti")
-    return others.sort("organisationid").group_by(id="userid").agg(organisationids="organisationid")
+def _other_memberships(active: pl.LazyFrame) -> pl.LazyFrame:
+    others = active.filter(pl.col("organisationid").ne_missing(pl.col("rootorgid")))
+    return others.sort("user", "organisationid").group_by("user").agg(organisationids="organisationid")
