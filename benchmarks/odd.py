@@ -12,7 +12,7 @@ from cache_platform.sandbox.sample_users import SampleUsers, user_id
 from cache_platform.sandbox.seed import seed_courses, seed_users
 
 EVENTS = 100_000
-LEARNERS = 100_000
+LEARNERS = 1_000_000
 
 
 class Joiners(SampleUsers):
@@ -78,7 +78,7 @@ def huge_batch(bench):
         seed_users(database, SampleUsers(LEARNERS), "huge")
         seed_courses(database, SampleCourses(LEARNERS, batches=1), "huge", "huge")
 
-    bench.once("huge-batch", seed)
+    bench.once(f"batch-of-{LEARNERS}", seed)
     bench.empty()
     settings = {"env": "huge", "cassandra_keyspace": "huge", "courses_keyspace": "huge_courses"}
     bench.run("rebuild", **settings)

@@ -1,7 +1,7 @@
 """Builds the reports' input tables for all batches, from one scan of the enrolments and one of the attempts.
 
 Cassandra keeps both by user, and a report wants them by batch. So each learner's profile, progress and scores are
-worked out as they are read, set aside on disk by the batch's token, and then joined one span of batches at a time.
+worked out as they are read, set aside on disk by the batch's token, and then joined a piece at a time.
 """
 
 import tempfile
@@ -17,7 +17,7 @@ from upath import UPath
 from cache_platform.errors import PlatformError
 from cache_platform.parallel import ahead, merged
 from cache_platform.progress import counting
-from cache_platform.reports import rules
+from cache_platform.reports import pieces, rules
 from cache_platform.reports.columns import COLUMNS, PROFILE, Kind
 from cache_platform.reports.courses import Batch, course_table
 from cache_platform.stores.cassandra import LANES, SMALL_PAGE_ROWS
@@ -26,18 +26,14 @@ from cache_platform.stores.delta import File, Table
 from cache_platform.stores.ring import RING, Span, tokens
 from cache_platform.users.tables import UserTables
 
-ROWS_AT_ONCE = 300_000
 _PAGE_ROWS = 5000  # fewer than of users, since a row grows with its course
 _SPILL_BYTES = 24 * 2**20
+_ORDER = ["token", "userid"]  # in each file, so that reading one piece skips the others
 Made = TypeVar("Made")
 
 
 def input_table(root: UPath, kind: Kind) -> Table:
     return Table(root, f"{kind}_exhaust_input", {name: dtype for name, (dtype, _) in COLUMNS[kind].items()})
-
-
-def spans_for(rows: int) -> list[Span]:
-    return RING.split(rows // ROWS_AT_ONCE + 1)
 
 
 def build(connections: Connections, batches: Sequence[Batch], kinds: Collection[Kind]) -> dict[Kind, Counter[str]]:
@@ -60,15 +56,16 @@ def build(connections: Connections, batches: Sequence[Batch], kinds: Collection[
         for spill in (spills := [enrolments, *attempts.values()]):
             spill.finish()
 
-        def join(span: Span) -> None:
+        def join(piece: pl.Expr) -> None:
             for kind, table in tables.items():
-                rows = enrolments.scan(span)
+                rows = enrolments.scan().filter(piece)
                 if kind in attempts:
-                    rows = rows.join(attempts[kind].scan(span).drop("token"), on=rules.LEARNER, how="left")
-                if len(made := rows.select(table.schema.names()).sort("token").collect()):
+                    rows = rows.join(attempts[kind].scan().filter(piece).drop("token"), on=rules.LEARNER, how="left")
+                if len(made := rows.select(table.schema.names()).sort(_ORDER).collect()):
                     staged[kind].append(table.stage(made))
 
-        list(ahead(join, spans_for(sum(spill.rows for spill in spills)), threads=2))
+        groups = pieces.groups(pl.concat(spill.scan().select(_ORDER) for spill in spills))
+        list(ahead(join, (piece for group in groups for piece in group.pieces), threads=2))
 
     for kind, table in tables.items():
         table.commit(staged[kind], mode="overwrite")
@@ -76,20 +73,18 @@ def build(connections: Connections, batches: Sequence[Batch], kinds: Collection[
 
 
 class _Spill:
-    """Rows set aside on disk, to be read back by span of the batch's token."""
+    """Rows set aside on disk, to be read back by the batch's token and by user."""
 
     def __init__(self, prefix: Path) -> None:
         self._prefix, self._files, self._held = prefix, list[Path](), list[pl.DataFrame]()
-        self.rows = 0
 
     def add(self, frame: pl.DataFrame) -> None:
-        self.rows += len(frame)
         self._held.append(frame)
         if sum(held.estimated_size() for held in self._held) > _SPILL_BYTES:
             self.finish()
 
-    def scan(self, span: Span) -> pl.LazyFrame:
-        return pl.scan_parquet(self._files, glob=False).filter(span.holds)
+    def scan(self) -> pl.LazyFrame:
+        return pl.scan_parquet(self._files, glob=False)
 
     def finish(self) -> None:
         """Write the rows that are still held."""
@@ -98,7 +93,7 @@ class _Spill:
         rows, self._held = pl.concat(self._held), []
         batches = rows["batchid"].unique()
         token = pl.col("batchid").replace_strict(batches, tokens(batches)).cast(pl.Int64)  # text, if there are no rows
-        rows = rows.with_columns(token=token).sort("token")
+        rows = rows.with_columns(token=token).sort(_ORDER)
         self._files.append(self._prefix.with_suffix(f".{len(self._files)}.parquet"))
         rows.write_parquet(self._files[-1], compression="lz4", row_group_size=10_000)
 
@@ -158,7 +153,7 @@ def _pairs(name: str, by_course: dict[str, frozenset[str]]) -> pl.DataFrame:
 
 def _counts(table: Table, active: int) -> Counter[str]:
     counts = Counter(rows=table.rows, active_enrolments=active)
-    for file in table.files:  # no batch is in two files
+    for file in table.files:  # no enrolment is in two files
         learners = table.scan(files=[file]).select(*rules.LEARNER, "has_profile").unique().collect()
         counts.update(enrolments=len(learners), without_profile=len(learners) - int(learners["has_profile"].sum()))
     return counts

@@ -10,17 +10,24 @@ from cache_platform.reports.courses import Batch
 from cache_platform.spreadsheet import defused
 
 CONTACTS = ("Email ID", "Mobile Number")
+Attempted = dict[tuple[str, str], list[str]]  # by batch and course
+
+
+def attempted(rows: pl.LazyFrame) -> Attempted:
+    """The assessments that anyone in each batch attempted, whoever may see the report."""
+    each = rows.select("batchid", "courseid", "assessments").explode("assessments").drop_nulls().unique()
+    lists = each.collect(engine="streaming").group_by("batchid", "courseid").agg(pl.col("assessments").sort())
+    return {(batch, course): assessments for batch, course, assessments in lists.iter_rows()}
 
 
 class Layout:
     """The cells of many batches' reports, worked out together: a thousand small frames would cost ten times more."""
 
-    def __init__(self, kind: Kind, batches: Sequence[Batch], rows: pl.DataFrame, zone: str) -> None:
+    def __init__(
+        self, kind: Kind, batches: Sequence[Batch], rows: pl.DataFrame, assessments: Attempted, zone: str
+    ) -> None:
         """`rows` are the input's, with `left_out`. Contacts stay as they are stored."""
-        self._assessments: dict[str, list[str]] = {}
-        if kind == "progress":  # those that anyone in the batch attempted, whoever may see the report
-            attempted = rows.select("batchid", "assessments").explode("assessments").drop_nulls().unique()
-            self._assessments = dict(attempted.group_by("batchid").agg(pl.col("assessments").sort()).iter_rows())
+        self._assessments = assessments
         names = from_rows(
             [(b.id, b.course.name, b.name) for b in batches], dict.fromkeys(("batchid", "course", "batch"), pl.String)
         )
@@ -41,7 +48,7 @@ class Layout:
     def of(self, batch: Batch) -> pl.DataFrame:
         start, length = self._extents.get(batch.id, (0, 0))
         blank, columns = pl.Series(dtype=pl.String).clear(length), []
-        for assessment in self._assessments.get(batch.id, ()):
+        for assessment in self._assessments.get((batch.id, batch.course_id), ()):
             column = blank.alias(f"{assessment} - Score")
             filled = self._scores.get((batch.id, assessment))
             columns.append(column if filled is None else column.scatter(filled["index"] - start, filled["scores"]))

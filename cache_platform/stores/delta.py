@@ -4,6 +4,7 @@ import io
 import json
 import math
 import stat
+import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import IO, Any, Literal, NamedTuple
 
 import polars as pl
 from deltalake import CommitProperties, DeltaTable, Schema, Transaction
@@ -247,15 +248,20 @@ def spans_of(files: Sequence[File], within: Span = RING) -> list[Span]:
     return within.split(max(math.ceil(pieces * within.share), 1))
 
 
-def write_whole(path: UPath, data: bytes) -> None:
+@contextmanager
+def written_whole(path: UPath) -> Iterator[IO[bytes]]:
     """The file appears complete or not at all, and only its owner can read it."""
-    if path.protocol:  # an object store does that by itself
-        path.write_bytes(data)
+    if path.protocol:  # closing an object's own stream would publish it, after a failure too
+        with tempfile.NamedTemporaryFile(prefix="cache-platform-") as file:
+            yield file
+            file.flush()
+            path.fs.put_file(file.name, path.path)
         return
     partial = path.with_name(f"{path.name[:100]}.{uuid.uuid4().hex}.part")
     try:
         partial.touch(mode=0o600)
-        partial.write_bytes(data)
+        with partial.open("wb") as stream:
+            yield stream
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -7,7 +7,7 @@ from upath import UPath
 
 from cache_platform.errors import PlatformError
 from cache_platform.settings import variable
-from cache_platform.stores.delta import make_folder, storage_errors, write_whole
+from cache_platform.stores.delta import make_folder, storage_errors, written_whole
 from cache_platform.stores.ledger import STATE
 from cache_platform.stores.redis import OURS, Redis
 
@@ -39,8 +39,8 @@ def pair(root: UPath, cache: str, redis: Redis) -> None:
         redis.call("HSETNX", STATE, "pair", secrets.token_hex(8))
     now = {"mark": redis.call("HGET", STATE, "pair").decode(), "address": redis.address}
     if now != known:
-        with storage_errors():
-            write_whole(_file(make_folder(root), cache), json.dumps(now).encode())
+        with storage_errors(), written_whole(_file(make_folder(root), cache)) as file:
+            file.write(json.dumps(now).encode())
 
 
 def _file(root: UPath, cache: str) -> UPath:

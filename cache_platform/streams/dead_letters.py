@@ -3,7 +3,6 @@
 They may name people, so they are plain Parquet files that expire, and not a table with old versions.
 """
 
-import io
 import uuid
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -11,7 +10,7 @@ from datetime import UTC, datetime
 import polars as pl
 from upath import UPath
 
-from cache_platform.stores.delta import make_folder, storage_errors, write_whole
+from cache_platform.stores.delta import make_folder, storage_errors, written_whole
 from cache_platform.streams.messages import DeadLetter
 
 FOLDER = "dead_letters"
@@ -26,13 +25,11 @@ class DeadLetters:
     def add(self, letters: Sequence[DeadLetter], name: str | None = None) -> None:
         if not letters:
             return
-        data = io.BytesIO()
-        pl.DataFrame(letters, SCHEMA, orient="row").write_parquet(data, statistics=False)
-        file = make_folder(self._root, FOLDER, self._stream) / (
+        path = make_folder(self._root, FOLDER, self._stream) / (
             name or f"{_stamp(datetime.now(UTC))}-{uuid.uuid4()}.parquet"
         )
-        with storage_errors():
-            write_whole(file, data.getvalue())
+        with storage_errors(), written_whole(path) as file:
+            pl.DataFrame(letters, SCHEMA, orient="row").write_parquet(file, statistics=False)
 
     def listing(self) -> pl.DataFrame:
         """Place and reason of each, without the message. One that was consumed twice is listed once."""

@@ -15,7 +15,7 @@ import pytest
 import pyzipper
 
 from cache_platform.errors import PlatformError
-from cache_platform.reports import consent, rules
+from cache_platform.reports import consent, pieces, rules
 from cache_platform.sandbox.database import COURSE_TABLES
 from cache_platform.sandbox.sample_events import graph_event
 from cache_platform.sandbox.sample_users import encrypt
@@ -159,6 +159,7 @@ def report(kind, batch="b1", folder="out"):
     with pyzipper.AESZipFile(Path(folder, f"{name_of(batch, kind)}.zip")) as archive:
         (member,) = archive.infolist()
         assert member.wz_aes_strength == 3  # 256 bits
+        assert member.date_time[0] > 1980
         with pytest.raises(RuntimeError):
             archive.read(member)
         return cells(archive.read(member, b"open sesame"))
@@ -166,7 +167,8 @@ def report(kind, batch="b1", folder="out"):
 
 @pytest.fixture(params=[1, 2, 5000])
 def pages(request, monkeypatch):
-    """Small ones end in the middle of a learner's attempts."""
+    """Small ones end in the middle of a learner's attempts. Small pieces cut a batch, as if it were huge."""
+    monkeypatch.setattr(pieces, "ROWS_AT_ONCE", request.param)
     monkeypatch.setattr(cassandra, "PAGE_ROWS", request.param)
     monkeypatch.setattr(cassandra, "PAGES_AT_ONCE", 1)
 
@@ -208,8 +210,10 @@ def test_response(world, pages):
     ]
 
 
+@pytest.mark.parametrize("rows_at_once", [1, 100], ids=["in pieces", "at once"])
 @pytest.mark.parametrize("scan_above", [0, 100], ids=["consents scanned", "consents asked for by key"])
-def test_userinfo_leaves_only_in_the_zip(world, monkeypatch, scan_above):
+def test_userinfo_leaves_only_in_the_zip(world, monkeypatch, scan_above, rows_at_once):
+    monkeypatch.setattr(pieces, "ROWS_AT_ONCE", rows_at_once)
     monkeypatch.setattr(consent, "SCAN_ABOVE_SHARE", scan_above)
     for name in ("dagster", "tmp"):
         (world.folder / name).mkdir()
@@ -251,7 +255,8 @@ def test_another_org_sees_only_its_own_users_in_its_own_folder(world):
 
 
 @pytest.mark.parametrize("kind", ["userinfo", "progress", "response"])
-def test_one_bad_batch_fails_alone_and_an_empty_one_gives_the_header(world, kind):
+def test_one_bad_batch_fails_alone_and_an_empty_one_gives_the_header(world, monkeypatch, kind):
+    monkeypatch.setattr(pieces, "ROWS_AT_ONCE", 3)
     error = world.fail("report", kind, "--all", "--org", "board", "--out", "out")
     assert error == "No report for batch b3: course lost has no hierarchy that can be read."
     assert len(report(kind)) > 1
@@ -268,7 +273,22 @@ def test_each_refusal_is_one_line_and_leaves_no_file(world):
         assert "ENCRYPTION_KEY" in world.fail(*command, "b1", "--org", "board")
     world.set(report_password=None)
     assert "REPORT_PASSWORD is not set" in world.fail(*command, "b1", "--org", "board")
-    assert not Path("out").exists()
+    assert not list(Path("out").iterdir())
+
+
+def test_a_failure_in_a_later_piece_keeps_the_earlier_report(world, monkeypatch):
+    monkeypatch.setattr(pieces, "ROWS_AT_ONCE", 1)
+    command = ("report", "userinfo", "--batch", "b1", "--org", "board", "--out", "out")
+    world.run(*command)
+    earlier = {path: path.read_bytes() for path in Path("out").iterdir()}
+    world.change("c", email=encrypt("c@example.org", "another key"))
+    world.put(
+        "user_consent",
+        {"user_id": "c", "consumer_id": "board", "object_id": "c1", "expiry": datetime(2999, 1, 1, tzinfo=UTC)},
+    )
+    world.run("rebuild")
+    assert "A contact does not decrypt" in world.fail(*command)
+    assert {path: path.read_bytes() for path in Path("out").iterdir()} == earlier
 
 
 def test_the_content_table_overrides_the_hierarchys_root(world):
