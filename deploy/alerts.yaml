@@ -19,3 +19,10 @@ groups:
         for: 30m
       - alert: CacheNightlyJobMissed
         expr: time() - cache_platform_last_success_timestamp_seconds{task=~"rebuild_users|fold_logs|upkeep"} > 36 * 3600
+      # A job that has not succeeded in the history that is kept has no series, so the rule above cannot see it.
+      - alert: CacheNightlyJobNeverRan
+        expr: >-
+          absent(cache_platform_last_success_timestamp_seconds{task="rebuild_users"})
+          or absent(cache_platform_last_success_timestamp_seconds{task="fold_logs"})
+          or absent(cache_platform_last_success_timestamp_seconds{task="upkeep"})
+        for: 36h
