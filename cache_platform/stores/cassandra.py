@@ -20,6 +20,7 @@ from cassandra import (
     ReadTimeout,
     RequestExecutionException,
     Unauthorized,
+    Unavailable,
     UnresolvableContactPoints,
 )
 from cassandra.auth import PlainTextAuthProvider
@@ -280,5 +281,9 @@ def _explained(also: str = "") -> Iterator[None]:
             raise PlatformError(f"Cassandra refused the login. Check {login}.") from None
         if any("certificate verify failed" in str(cause) for cause in causes):
             raise PlatformError(f"Cassandra's certificate is not trusted. Check {variable('tls_ca_file')}.") from None
+        if short := next((cause for cause in causes if isinstance(cause, Unavailable)), None):
+            level = ConsistencyLevel.value_to_name[short.consistency]
+            needs = f"{level} needs {short.required_replicas}, and it has {short.alive_replicas}"
+            raise OutageError(f"Too few of Cassandra's replicas are up: {needs}. See `nodetool status`.") from None
         cause = type(causes[0] if causes else error).__name__
         raise OutageError(f"Cassandra did not answer ({cause}). Check {hosts}{also}.") from None
