@@ -1,5 +1,6 @@
 """Two Celery workers with no common disk, Postgres for Dagster, and the data directory on S3, as in deploy/."""
 
+import io
 import os
 import subprocess
 import sys
@@ -10,14 +11,18 @@ from pathlib import Path
 
 import dagster as dg
 import fsspec
+import polars as pl
 import psutil
 import pytest
+import pyzipper
 import yaml
 from tenacity import Retrying, stop_after_delay, wait_fixed
 
 from cache_platform.defs.history import prune_runs
+from cache_platform.reports import pieces
 from cache_platform.sandbox.demo import stop_family
 from cache_platform.sandbox.sample_events import audit_event, graph_event
+from cache_platform.sandbox.sample_users import encrypt
 from cache_platform.sandbox.servers import LOGIN, PASSWORD
 from cache_platform_tests.world import eventually
 
@@ -79,6 +84,30 @@ def test_every_command_works_on_s3(world):
     world.run("restore")
     assert (world.cached("u")["userlogintype"], world.entries()["do_1"]["name"]) == ("teacher", "A")
     assert not world.data_dir.exists()
+
+
+def test_a_report_reaches_s3_whole_or_not_at_all(world, monkeypatch):
+    monkeypatch.setattr(pieces, "ROWS_AT_ONCE", 1)
+    world.with_courses()
+    world.set(encryption_key="key", report_password="open sesame")
+    world.put("course_batch", {"courseid": "c", "batchid": "b"})
+    world.put("content_hierarchy", {"identifier": "c", "hierarchy": '{"userConsent": "Yes", "channel": "o"}'})
+    for user in "uv":
+        world.user(user, email=encrypt(f"{user}@example.org", "key" if user == "u" else "another"))
+        enrolment = {"userid": user, "courseid": "c", "batchid": "b", "active": True, "enrolleddate": "2024-01-01"}
+        world.put("user_enrolments", enrolment)
+        world.put("user_consent", {"user_id": user, "consumer_id": "o", "object_id": "c", "status": "ACTIVE"})
+    command, folder = ("report", "userinfo", "--all", "--org", "o"), world.connections().root / "reports"
+    world.run("rebuild")
+    assert "does not decrypt" in world.fail(*command)
+    assert not list(folder.glob("*"))
+
+    world.change("v", email=encrypt("v@example.org", "key"))
+    world.run("rebuild"), world.run(*command)
+    (file,) = folder.glob("*")
+    with pyzipper.AESZipFile(io.BytesIO(file.read_bytes())) as archive:
+        cells = pl.read_csv(archive.read(archive.namelist()[0], b"open sesame"))
+    assert cells["Email ID"].to_list() == ["u@example.org", "v@example.org"]
 
 
 def test_two_workers_share_a_rebuild_and_a_killed_one_does_not_stop_the_next(world, machine):
