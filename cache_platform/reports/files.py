@@ -98,9 +98,9 @@ def make(connections: Connections, request: Request, batches: Sequence[Batch]) -
         shared = [laid_out(group.pieces[0])] if len(group.pieces) == 1 else None
 
         def one(batch: Batch) -> Made | Failed:
-            its = shared or ahead(laid_out, group.pieces, threads=1)
+            parts = shared or ahead(laid_out, group.pieces, threads=1)
             try:
-                return _write(connections.settings, request, batch, its, large=not shared)
+                return _write(connections.settings, request, batch, parts, large=not shared)
             except PlatformError as error:
                 return Failed(batch.id, str(error))
 
@@ -145,7 +145,7 @@ def _refusal(request: Request, found: list[Batch]) -> str | None:
     return None
 
 
-def _write(settings: Settings, request: Request, batch: Batch, its: Iterable[_Piece], large: bool) -> Made:
+def _write(settings: Settings, request: Request, batch: Batch, parts: Iterable[_Piece], large: bool) -> Made:
     name = f"{path_segment(batch.id)}_{request.kind}_{datetime.now(settings.time_zone):%Y%m%d}"
     # Only one organisation is the course's own, so the others' files can never take its place, or each other's.
     folder = request.out if request.is_own(batch) else request.out / path_segment(request.org or "")
@@ -155,7 +155,7 @@ def _write(settings: Settings, request: Request, batch: Batch, its: Iterable[_Pi
         file = held.enter_context(_saved(path))
         if secret:
             file = held.enter_context(_zipped(file, f"{name}.csv", settings.need("report_password"), large))
-        for number, piece in enumerate(its):
+        for number, piece in enumerate(parts):
             cells = piece.layout.of(batch)
             if secret:
                 cells = cells.with_columns(defused(pl.DataFrame([decrypted(cells[c], settings) for c in CONTACTS])))
