@@ -5,10 +5,11 @@ from collections.abc import Mapping
 
 from prometheus_client import CollectorRegistry, Gauge, write_to_textfile
 
-from cache_platform.errors import PlatformError
+from cache_platform.errors import PlatformError, writing_to
 from cache_platform.operations.caches import UPDATERS
+from cache_platform.settings import variable
 from cache_platform.stores.connections import Connections
-from cache_platform.stores.delta import make_folder, storage_errors
+from cache_platform.stores.delta import make_folder
 from cache_platform.streams.status import overdue, status
 
 METRICS = {
@@ -47,6 +48,6 @@ def write_metrics(connections: Connections, from_dagster: Samples) -> str:
     if connections.root.protocol:
         connections.settings.need("metrics_file")  # Prometheus reads no object store
     path = str(connections.settings.metrics_file or make_folder(connections.root) / "metrics.prom")
-    with storage_errors():
+    with writing_to(path, variable("metrics_file")):
         write_to_textfile(path, registry)
     return path

@@ -11,6 +11,7 @@ import polars as pl
 
 from cache_platform.stores.cassandra import TableReader
 from cache_platform.stores.connections import Connections
+from cache_platform.stores.spill import set_aside
 from cache_platform.users.cassandra_source import custodian_org
 from cache_platform.users.rules import is_deleted
 from cache_platform.users.tables import UserTables
@@ -34,8 +35,7 @@ def consents_to(connections: Connections, org: str, learners: int) -> Iterator[C
     with tempfile.TemporaryDirectory(prefix="cache-platform-consents-") as folder, closing(table.scan()) as pages:
         files: list[Path] = []
         while some := list(islice(pages, _PAGES_PER_FILE)):
-            files.append(Path(folder, f"{len(files)}.parquet"))
-            pl.concat(some).filter(consumer_id=org).write_parquet(files[-1], compression="lz4")
+            files.append(set_aside(pl.concat(some).filter(consumer_id=org), Path(folder, f"{len(files)}.parquet")))
         rows = pl.scan_parquet(files, glob=False)
         yield lambda ids: rows.join(ids.to_frame("user_id").lazy(), on="user_id", how="semi").collect(
             engine="streaming"

@@ -24,6 +24,7 @@ from cache_platform.stores.cassandra import LANES, SMALL_PAGE_ROWS
 from cache_platform.stores.connections import Connections
 from cache_platform.stores.delta import File, Table
 from cache_platform.stores.ring import RING, Span, tokens
+from cache_platform.stores.spill import set_aside
 from cache_platform.users.tables import UserTables
 
 _PAGE_ROWS = 5000  # fewer than of users, since a row grows with its course
@@ -94,8 +95,8 @@ class _Spill:
         batches = rows["batchid"].unique()
         token = pl.col("batchid").replace_strict(batches, tokens(batches)).cast(pl.Int64)  # text, if there are no rows
         rows = rows.with_columns(token=token).sort(_ORDER)
-        self._files.append(self._prefix.with_suffix(f".{len(self._files)}.parquet"))
-        rows.write_parquet(self._files[-1], compression="lz4", row_group_size=10_000)
+        path = self._prefix.with_suffix(f".{len(self._files)}.parquet")
+        self._files.append(set_aside(rows, path, row_group_size=10_000))
 
 
 def _scanned(

@@ -21,7 +21,7 @@ from deltalake.transaction import AddAction, RemoveAction
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 from upath import UPath
 
-from cache_platform.errors import OutageError, PlatformError
+from cache_platform.errors import OutageError, PlatformError, writing_to
 from cache_platform.settings import Settings, variable
 from cache_platform.stores.ring import RING, Span
 
@@ -252,10 +252,10 @@ def spans_of(files: Sequence[File], within: Span = RING) -> list[Span]:
 def written_whole(path: UPath) -> Iterator[IO[bytes]]:
     """The file appears complete or not at all, and only its owner can read it."""
     if path.protocol:  # closing an object's own stream would publish it, after a failure too
-        with tempfile.NamedTemporaryFile(prefix="cache-platform-") as file:
-            yield file
-            file.flush()
-            path.fs.put_file(file.name, path.path)
+        with tempfile.TemporaryDirectory(prefix="cache-platform-") as folder:
+            with writing_to(), (draft := Path(folder, "draft")).open("wb") as file:
+                yield file
+            path.fs.put_file(str(draft), path.path)
         return
     partial = path.with_name(f"{path.name[:100]}.{uuid.uuid4().hex}.part")
     try:

@@ -1,18 +1,30 @@
-"""Sets of ids too large for memory, kept in a temporary folder and read back a span of the ring at a time."""
+"""What is too large for memory waits in a temporary folder."""
 
+import io
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import polars as pl
 
+from cache_platform.errors import writing_to
 from cache_platform.stores.delta import PIECE_ROWS
 from cache_platform.stores.ring import RING, Span, tokens
 
 _IDS_PER_FILE = 250_000
 
 
+def set_aside(rows: pl.DataFrame, path: Path, row_group_size: int | None = None) -> Path:
+    data = io.BytesIO()  # polars would report a full disk as a malformed file
+    rows.write_parquet(data, compression="lz4", row_group_size=row_group_size)
+    with writing_to():
+        path.write_bytes(data.getbuffer())
+    return path
+
+
 class IdSet:
+    """Ids to read back a span of the ring at a time."""
+
     def __init__(self, chunks: Iterable[list[str]] = ()) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="cache-platform-ids-")
         self._files: list[Path] = []
@@ -29,8 +41,8 @@ class IdSet:
         self._held.vstack(pl.DataFrame([new, tokens(new)]), in_place=True)
         self.added += len(ids)
         if len(self._held) >= _IDS_PER_FILE:
-            self._files.append(Path(self._folder.name, f"{len(self._files)}.parquet"))
-            self._held.sort("token").write_parquet(self._files[-1], compression="lz4", row_group_size=2500)
+            path = Path(self._folder.name, f"{len(self._files)}.parquet")
+            self._files.append(set_aside(self._held.sort("token"), path, row_group_size=2500))
             self._held = self._held.clear()
 
     def between(self, span: Span) -> pl.Series:

@@ -11,6 +11,7 @@ from cache_platform.content.updater import ContentUpdater
 from cache_platform.definitions import defs
 from cache_platform.defs import sensors
 from cache_platform.defs.streams import partition_key
+from cache_platform.errors import OutageError
 from cache_platform.sandbox.sample_events import graph_event
 
 
@@ -147,3 +148,9 @@ def test_failures_reach_the_webhook_once_and_the_metrics_file(world, instance, t
     assert values["lag_events", "content"] == values["dead_letters", "content"] == 1
     assert values["completeness_ratio", "user_cache", "has_no_drift"] == 0.5
     assert values["last_success_timestamp_seconds", "rebuild_users"] > 0
+
+
+def test_a_metrics_file_that_cannot_be_written_names_its_setting(world, tick):
+    world.set(metrics_file=world.folder / "absent" / "cache.prom")
+    with pytest.raises(OutageError, match=r"cache\.prom \(No such file.*Check CACHE_PLATFORM_METRICS_FILE"):
+        tick("metrics_file")
