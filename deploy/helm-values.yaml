@@ -15,6 +15,12 @@ dagster-user-deployments:
       port: 3030
       envSecrets:
         - name: cache-platform
+      # For the Prometheus file. The node's folder must be the one that node_exporter reads, and writable by user 1000.
+      volumes:
+        - name: metrics
+          hostPath: { path: /var/lib/node_exporter, type: DirectoryOrCreate }
+      volumeMounts:
+        - { name: metrics, mountPath: /var/lib/node_exporter }
 
 runLauncher:
   type: K8sRunLauncher
@@ -33,6 +39,7 @@ dagsterDaemon:
         dequeueIntervalSeconds: 1
   runMonitoring:
     enabled: true
+    maxRuntimeSeconds: 21600 # as in dagster.yaml, which the chart does not use
   sensors:
     useThreads: true
     numWorkers: 5
