@@ -24,7 +24,7 @@ from cache_platform.users.fields import APP_FIELDS, CACHED, DELETED
 from cache_platform.users.hashes import KEY_PREFIX
 from cache_platform.users.rules import is_deleted
 
-USERS_PER_WRITE = 125  # Redis serves nobody else meanwhile, and is a fifth slower once they outgrow its CPU cache
+USERS_PER_WRITE = 64  # Redis serves nobody else meanwhile, and takes a sixth more CPU for each user at twice as many
 _ENCODED_AT_ONCE = 10_000  # users; in Redis's wire format they take over 1 kB each
 _COMPARED_AT_ONCE = 500  # users; one that differs has them all parsed
 _TRIED = 50  # users, to tell whether most hashes are right
@@ -127,32 +127,50 @@ class _Chunk(NamedTuple):
     size: list[int]  # in fields
     pairs: list[bytes]
 
-    def write_if_vacant(self, connection: Connection) -> bool:
-        """The short way, for a first fill or a restore: where nothing exists, there is nothing to keep or lose to."""
-        keys = self._keys(KEY_PREFIX)
-        look = pack([("WATCH", STATE, TOUCHED), ("HGET", STATE, "floor"), ("EXISTS", TOUCHED, *keys)])
-        _, floor, existing = checked(connection.send(look, 3))
-        if existing or int(floor or 0) != self.ticket[0]:
-            connection.send(pack([("UNWATCH",)]), 1)
-            return False
-        return checked(connection.send(self._transaction(keys), len(keys) + 2))[-1] is not None
-
     def swap(self, connection: Connection, fence: Fence | None) -> list[str]:
-        staged, decisions = self._keys(STAGE), chain(*zip(self.userid, self.ticket, self.kind, strict=True))
+        staged, decisions = self.keys(STAGE), chain(*zip(self.userid, self.ticket, self.kind, strict=True))
         swap = ("EVAL", _SWAP, 0, *fence_arguments(fence), *decisions)
-        replies = connection.send(self._transaction(staged, swap, ("DEL", *staged)), len(staged) + 4)
+        replies = connection.send(self.transaction(staged, swap, ("DEL", *staged)), len(staged) + 4)
         if (removed := checked(checked(replies)[-1])[-2]) is None:
             raise BelowFloorError
         if fence:
             fence.batch += 1
         return [user.decode() for user in removed]
 
-    def _keys(self, prefix: str) -> list[bytes]:
+    def keys(self, prefix: str) -> list[bytes]:
         return list(map(prefix.encode().__add__, self.userid))
 
-    def _transaction(self, keys: list[bytes], *then: Command) -> bytes:
+    def transaction(self, keys: list[bytes], *then: Command) -> bytes:
         hsets = hashes.hset_commands(keys, self.size, self.pairs)
         return b"".join([pack([("MULTI",)]), *hsets, pack([*then, ("EXEC",)])])
+
+
+def _chunks(encoded: pl.DataFrame) -> Iterator[_Chunk]:
+    # Listing a whole column would hold the GIL while Redis waits for the other threads.
+    columns = encoded[_Chunk._fields].get_columns()
+    for start in range(0, len(encoded), USERS_PER_WRITE):
+        yield _Chunk(*(column.slice(start, USERS_PER_WRITE).to_list() for column in columns))
+
+
+def _write_while_vacant(connection: Connection, encoded: pl.DataFrame) -> int:
+    """The short way, for a first fill or a restore: where nothing exists, there is nothing to keep or lose to.
+
+    Returns how many rows it wrote. Each transaction travels with the look at the next one's keys.
+    """
+    ticket, written = encoded["ticket"][0], 0
+    transaction, users, replies = b"", 0, 0
+    for chunk in chain(_chunks(encoded), [_Chunk([], [], [], [], [])]):
+        keys = chunk.keys(KEY_PREFIX)
+        look = pack([("WATCH", STATE, TOUCHED), ("HGET", STATE, "floor"), ("EXISTS", TOUCHED, *keys)])
+        *answers, _, floor, existing = checked(connection.send(transaction + look, replies + 3))
+        if answers and answers[-1] is None:  # another writer came between the look and the transaction
+            break
+        written += users
+        if existing or int(floor or 0) != ticket:
+            break
+        transaction, users, replies = chunk.transaction(keys), len(keys), len(keys) + 2
+    connection.send(pack([("UNWATCH",)]), 1)
+    return written
 
 
 class UserCache:
@@ -226,13 +244,9 @@ class UserCache:
         ordinary = pl.col("kind").is_in(["profile", "deleted"]) & (pl.col("ticket") == pl.col("ticket").min())
         with self.redis.connection() as connection:
             for (may_be_vacant,), part in encoded.group_by(ordinary):
-                # Listing a whole column would hold the GIL while Redis waits for the other threads.
-                columns = part[_Chunk._fields].get_columns()
-                for start in range(0, len(part), USERS_PER_WRITE):
-                    chunk = _Chunk(*(column.slice(start, USERS_PER_WRITE).to_list() for column in columns))
-                    may_be_vacant = may_be_vacant and not fence and chunk.write_if_vacant(connection)
-                    if not may_be_vacant:
-                        removed += chunk.swap(connection, fence)
+                written = _write_while_vacant(connection, part) if may_be_vacant and not fence else 0
+                for chunk in _chunks(part[written:]):
+                    removed += chunk.swap(connection, fence)
         return removed
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from cache_platform.stores.redis import Connection
+from cache_platform.users import cache
 from cache_platform.users.cache import BelowFloorError
 
 
@@ -60,20 +61,38 @@ def test_a_table_from_before_the_last_rebuild_is_refused_even_where_it_is_right(
         store.cache.fill(older)
 
 
-def test_a_write_that_lands_just_after_the_look_at_an_empty_cache_stands(world, monkeypatch):
-    world.user("u", firstname="Old", lastname="Rao")
+@pytest.fixture
+def lost_users(world, monkeypatch):
+    """Five users whom the cache has lost, in the order that a restore writes them, two to a transaction."""
+    monkeypatch.setattr(cache, "USERS_PER_WRITE", 2)
+    for user in "abcde":
+        world.user(user, firstname="Old", lastname="Rao")
     world.run("rebuild")
-    world.users_db.delete("user:u")
-    world.change("u", firstname="New", lastname="")
-    send = Connection.send
+    world.users_db.delete(*world.users_db.keys("user:*"))
+    return list(world.table())
+
+
+@pytest.mark.parametrize("looks", [1, 2, 3])
+def test_a_write_that_lands_just_after_a_look_at_an_empty_cache_stands(world, lost_users, monkeypatch, looks):
+    changed, send, seen = lost_users[2 * looks - 2], Connection.send, []
+    world.change(changed, firstname="New", lastname="")
 
     def overtaken(connection, packed, replies):
         answers = send(connection, packed, replies)
-        if b"WATCH" in packed:
+        seen.append(b"\nWATCH" in packed)
+        if sum(seen) == looks:
             monkeypatch.setattr(Connection, "send", send)
-            world.store().refresh(["u"])
+            world.store().refresh([changed])
         return answers
 
     monkeypatch.setattr(Connection, "send", overtaken)
     world.store().restore()
-    assert (world.cached("u")["firstname"], world.cached("u").get("lastname")) == ("New", None)
+    names = {user: (fields["firstname"], fields.get("lastname")) for user, fields in world.all_cached().items()}
+    assert names == dict.fromkeys(lost_users, ("Old", "Rao")) | {changed: ("New", None)}
+
+
+def test_a_stale_hash_among_lost_ones_is_replaced_whole(world, lost_users):
+    world.users_db.hset(f"user:{lost_users[3]}", "state", "Stale")
+    world.store().restore()
+    held = {user: (fields["firstname"], fields.get("state")) for user, fields in world.all_cached().items()}
+    assert held == dict.fromkeys(lost_users, ("Old", None))
