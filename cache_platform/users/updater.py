@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 
 import polars as pl
@@ -59,11 +59,16 @@ class UserUpdater(Updater[Work]):
         return asks, partial(self._read, asks) if asks.to_read else None
 
     def batches(self, at: Checkpoint) -> Generator[Batch[Work], None, None]:
+        most = self._store.source.batch_size
         # Whichever read ends first, the tickets let only the later one stand.
         with ThreadPoolExecutor(READS_AT_ONCE) as readers:
-            for batch in batches(self.topic, at, self._store.source.batch_size, self.prepare):
+            for batch in batches(self.topic, at, most, self.prepare):
                 asks, read = batch.work
-                yield batch._replace(work=(asks, readers.submit(read).result if read else None))
+                reading = readers.submit(read) if read else None
+                yield batch._replace(work=(asks, reading.result if reading else None))
+                # A small batch costs nearly as much as a larger one, so with no backlog more of them would only queue.
+                if reading and batch.messages < most and not batch.lag:
+                    wait([reading])
 
     def write(self, work: Work, fences: Fences) -> Outcome:
         (asks, read), fence = work, fences.get("user")

@@ -1,11 +1,15 @@
 import threading
+import time
+from contextlib import closing
 
 import pytest
 
 from cache_platform.sandbox.sample_events import audit_event
+from cache_platform.streams.status import status
 from cache_platform.users import rebuild, renames
 from cache_platform.users.cassandra_source import CassandraSource
 from cache_platform.users.store import UserStore
+from cache_platform.users.updater import UserUpdater
 
 
 def from_app(user, ets=None, **cdata):
@@ -23,6 +27,17 @@ def test_an_event_reads_the_user_again_once_and_resolves_a_new_school(world):
     assert world.cached("u")["schoolname"] == world.table()["u"]["schoolname"] == "New School"
     assert "lastname" not in world.cached("u")
     assert "nothing new" in world.run("sync", "users")
+
+
+def test_with_no_backlog_the_next_batch_waits_for_the_last_read(world, monkeypatch):
+    world.audit(audit_event("u"))
+    ended = []
+    monkeypatch.setattr(UserUpdater, "_read", lambda *_: (time.sleep(1), ended.append("u")))
+    updater = UserUpdater(world.connections())
+    with closing(updater.batches(status(updater).start)) as taken:
+        next(batch for batch in taken if batch.messages)
+        next(taken)
+        assert ended == ["u"]
 
 
 @pytest.mark.parametrize("reads_first", ["the first batch", "the second batch"])
