@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 UV := $(BIN)/uv --system-certs
+# The tests spend much of their time waiting, so two workers share them, each with servers of its own.
+PYTEST := env -u TEST_SANDBOX_DIR $(BIN)/pytest -q -n 2 --dist loadfile
 # Some images set this, and each command would then spend two seconds compiling its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -12,11 +14,11 @@ demo: install
 	$(BIN)/cache-platform demo
 
 test: install
-	$(BIN)/pytest -q
+	$(PYTEST)
 
 # The usual tests on the newest servers and on Sunbird's, then the slow ones.
 test-full: test
-	TEST_FLAVOUR=sunbird $(BIN)/pytest -q
+	TEST_FLAVOUR=sunbird $(PYTEST)
 	$(UV) pip install -q --python $(BIN)/python -c constraints.txt -e ".[cluster]"
 	$(BIN)/pytest -q -m slow
 
