@@ -93,8 +93,8 @@ class _Spill:
             return
         rows, self._held = pl.concat(self._held), []
         batches = rows["batchid"].unique()
-        token = pl.col("batchid").replace_strict(batches, tokens(batches)).cast(pl.Int64)  # text, if there are no rows
-        rows = rows.with_columns(token=token).sort(_ORDER)
+        # Not `replace_strict`: where there are no rows, it gives text whatever type is asked for.
+        rows = rows.join(pl.DataFrame([batches, tokens(batches)]), on="batchid", how="left").sort(_ORDER)
         path = self._prefix.with_suffix(f".{len(self._files)}.parquet")
         self._files.append(set_aside(rows, path, row_group_size=10_000))
 

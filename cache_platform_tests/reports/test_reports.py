@@ -6,6 +6,7 @@ import json
 import tempfile
 from datetime import UTC, datetime
 from decimal import Decimal
+from itertools import combinations
 from pathlib import Path
 from unittest.mock import Mock
 from zoneinfo import ZoneInfo
@@ -15,7 +16,7 @@ import pytest
 import pyzipper
 
 from cache_platform.errors import PlatformError
-from cache_platform.reports import consent, pieces, rules
+from cache_platform.reports import consent, inputs, pieces, rules
 from cache_platform.sandbox.database import COURSE_TABLES
 from cache_platform.sandbox.sample_events import graph_event
 from cache_platform.sandbox.sample_users import encrypt
@@ -168,6 +169,7 @@ def report(kind, batch="b1", folder="out"):
 @pytest.fixture(params=[1, 2, 5000])
 def pages(request, monkeypatch):
     """Small ones end in the middle of a learner's attempts. Small pieces cut a batch, as if it were huge."""
+    monkeypatch.setattr(inputs, "_SPILL_BYTES", request.param)
     monkeypatch.setattr(pieces, "ROWS_AT_ONCE", request.param)
     monkeypatch.setattr(cassandra, "PAGE_ROWS", request.param)
     monkeypatch.setattr(cassandra, "PAGES_AT_ONCE", 1)
@@ -313,16 +315,36 @@ def test_attempts_that_are_not_kept_together_by_learner_are_refused(world):
         next(table.groups(RING, rules.ATTEMPT_KEY, 100))
 
 
-@pytest.mark.parametrize("kind", ["userinfo", "progress", "response"])
-def test_empty_tables_give_the_header_alone(world, kind):
-    for table in (
-        "test_courses.user_enrolments",
-        "test_courses.assessment_aggregator",
-        f"{world.keyspace}.user_consent",
+@pytest.mark.parametrize(
+    "emptied",
+    [tables for n in (1, 2, 3) for tables in combinations(("enrolments", "attempts", "consents"), n)],
+    ids=str,
+)
+def test_any_of_the_tables_may_be_empty(world, emptied):
+    names = {
+        "enrolments": "test_courses.user_enrolments",
+        "attempts": "test_courses.assessment_aggregator",
+        "consents": f"{world.keyspace}.user_consent",
+    }
+    for table in emptied:
+        world.database.session.execute(f"TRUNCATE {names[table]}")
+    for kind, needs, learners in (
+        ("progress", {"enrolments"}, {"a", "b", "c", "deleted", "unknown"}),
+        ("response", {"enrolments", "attempts"}, {"a", "b"}),
+        ("userinfo", {"enrolments", "consents"}, {"a"}),
     ):
-        world.database.session.execute(f"TRUNCATE {table}")
-    world.run("report", kind, "--batch", "b1", "--org", "board", "--out", "out")
-    assert [row[:5] for row in report(kind)] == [FIRST]
+        world.run("report", kind, "--batch", "b1", "--org", "board", "--out", "out")
+        header, *rows = report(kind)
+        assert header[:5] == FIRST
+        assert {row[4] for row in rows} == (learners if needs.isdisjoint(emptied) else set())
+
+
+def test_a_course_with_no_assessment_has_progress_and_no_score(world):
+    world.put("content_hierarchy", {"identifier": "c1", "hierarchy": json.dumps({"children": [{"identifier": "l0"}]})})
+    world.run("report", "progress", "--batch", "b1", "--out", "out")
+    header, *rows = report("progress")
+    assert header[-2:] == ["Progress", "Total Score"]
+    assert [row[-2:] for row in rows] == [["100", ""]] * 3 + [["0", ""]] * 2
 
 
 def test_a_failure_while_consents_are_set_aside_leaves_no_thread_waiting(world, monkeypatch):
