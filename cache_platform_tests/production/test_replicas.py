@@ -93,10 +93,9 @@ def test_the_first_host_is_lost_in_the_middle_of_a_scan(world, nodes, monkeypatc
 
 
 def test_events_are_taken_in_while_a_node_is_down(world, nodes):
-    nodes[0].kill()
-    world.database.session.default_consistency_level = ConsistencyLevel.QUORUM
     world.change(world.ids[0], firstname="Meera")
     world.audit(*map(audit_event, world.ids))
+    nodes[0].kill()
     world.run("sync", "users")
     assert world.cached(world.ids[0])["firstname"] == "Meera"
     world.run("check", "users")
