@@ -4,6 +4,7 @@ Each distinct text is parsed alone: polars' own decoder joins the rows first, so
 move values to a neighbour. The texts repeat heavily, so this costs little.
 """
 
+import threading
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -109,17 +110,26 @@ def _row(column: str, text: str) -> Values:
 
 
 _remembered: dict[str, pl.DataFrame] = {}  # by column: the texts seen lately, with their meanings
+_parsing = threading.Lock()  # a scan's lanes meet the same texts at the same moment, and one parse serves them all
 
 
 def parsed(users: pl.DataFrame, column: str) -> pl.DataFrame:
     """For each user, the parser's values as `<column>.<name>`, and `<column>.malformed`: the column's name or null."""
-    schema = dict.fromkeys([column, *(f"{column}.{name}" for name in (*PARSERS[column].names, "malformed"))], pl.String)
     texts = users.select(column)
-    known = _remembered.get(column) if len(users) >= _WORTH_REMEMBERING else None
+    if len(users) < _WORTH_REMEMBERING:
+        known = _meanings(texts, None)
+    else:
+        with _parsing:
+            known = _remembered[column] = _meanings(texts, _remembered.get(column))
+    return texts.join(known, on=column, how="left", maintain_order="left").drop(column)
+
+
+def _meanings(texts: pl.DataFrame, known: pl.DataFrame | None) -> pl.DataFrame:
+    """A row for each of these texts. Only those that are not in `known` are parsed."""
+    (column,) = texts.columns
+    schema = dict.fromkeys([column, *(f"{column}.{name}" for name in (*PARSERS[column].names, "malformed"))], pl.String)
     if known is None or len(known) > _MOST_REMEMBERED:
         known = pl.DataFrame(schema=schema)
     if new := texts.drop_nulls().join(known, on=column, how="anti").unique().to_series().to_list():
         known = pl.concat([known, from_rows([_row(column, text) for text in new], schema)], rechunk=True)
-        if len(users) >= _WORTH_REMEMBERING:
-            _remembered[column] = known
-    return texts.join(known, on=column, how="left", maintain_order="left").drop(column)
+    return known

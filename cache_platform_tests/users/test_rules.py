@@ -1,6 +1,7 @@
 """The user rules, on small frames, down to the hash that Redis would get."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import hiredis
 import polars as pl
@@ -8,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cache_platform.users import hashes, rules
+from cache_platform.users import hashes, json_columns, rules
 
 LOCATIONS = [
     {"id": "ka", "name": "Karnataka", "type": "State"},
@@ -215,6 +216,18 @@ def test_texts_remembered_from_one_page_give_the_same_on_the_next():
         boards = [f"B{n}" for n in range(first, first + 2500)]
         users = users_of(*({"id": board, "framework": json.dumps({"board": [board]})} for board in boards))
         assert users["board"].to_list() == boards
+
+
+def test_lanes_that_meet_the_same_texts_at_once_parse_each_only_once(monkeypatch):
+    languages, (parse, names), seen = [f"L{n}" for n in range(20_000)], json_columns.PARSERS["language"], []
+    counting = json_columns.Parser(lambda text: seen.append(text) or parse(text), names)
+    monkeypatch.setitem(json_columns.PARSERS, "language", counting)
+    monkeypatch.setattr(json_columns, "_remembered", {})
+    users = pl.DataFrame({"language": [json.dumps([language]) for language in languages]})
+    with ThreadPoolExecutor(4) as lanes:
+        for meanings in lanes.map(json_columns.parsed, [users] * 4, ["language"] * 4):
+            assert meanings["language.list"].to_list() == users["language"].to_list()
+    assert len(seen) == len(languages)
 
 
 def test_the_table_keeps_the_organisations_that_a_rename_could_reach():
