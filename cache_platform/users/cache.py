@@ -1,5 +1,6 @@
 """The user cache in Redis: reading it, and writing it so that newer always wins and no reader sees half a user."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from itertools import chain, compress
 from operator import or_
@@ -176,6 +177,8 @@ def _write_while_vacant(connection: Connection, encoded: pl.DataFrame) -> int:
 class UserCache:
     def __init__(self, redis: Redis) -> None:
         self.redis, self.ledger = redis, Ledger(redis)
+        # A fill's threads fall into step, and Redis would stand idle while they all encoded at once.
+        self._encoding = threading.Lock()
 
     def raise_floor(self, ticket: int) -> None:
         while self.redis.call("EVAL", _RAISE_FLOOR, 0, ticket):
@@ -218,7 +221,8 @@ class UserCache:
     def unlike(self, users: pl.DataFrame) -> Iterator[str]:
         """Those of these users whose hash is not byte for byte their `CACHED` fields."""
         for some in users.iter_slices(_ENCODED_AT_ONCE):
-            columns = some["userid"], hashes.readback_replies(some)
+            with self._encoding:
+                columns = some["userid"], hashes.readback_replies(some)
             for start in range(0, len(some), _COMPARED_AT_ONCE):
                 ids, replies = (column.slice(start, _COMPARED_AT_ONCE).to_list() for column in columns)
                 commands = hashes.readback_commands([(KEY_PREFIX + user).encode() for user in ids])
@@ -237,8 +241,9 @@ class UserCache:
         return hashes.users_of(self.profiles(ids))
 
     def _write(self, updates: pl.DataFrame, fence: Fence | None) -> list[str]:
-        encoded = updates.select(pl.col("userid").cast(pl.Binary), "ticket", kind=_kind)
-        encoded = encoded.hstack(hashes.hset_arguments(updates))
+        with self._encoding:
+            encoded = updates.select(pl.col("userid").cast(pl.Binary), "ticket", kind=_kind)
+            encoded = encoded.hstack(hashes.hset_arguments(updates))
         removed: list[str] = []
         # Rows that need no decision stay together, so that one odd row does not cost its neighbours the short way.
         ordinary = pl.col("kind").is_in(["profile", "deleted"]) & (pl.col("ticket") == pl.col("ticket").min())

@@ -27,6 +27,7 @@ from cache_platform.users.source import READS_AT_ONCE, Reading, Source, Stored
 from cache_platform.users.tables import UserTables, stamped
 
 INHERITED_ETS = -1  # older than any event
+FILL_THREADS = 6  # enough to keep Redis's one thread busy; each more costs memory, and makes its readers wait longer
 
 
 class Fresh(NamedTuple):
@@ -102,7 +103,7 @@ class UserStore:
         with self.ledger.filling():
             tables = self.prepare()
             with self.ledger.whole_after(tables.ticket):
-                return total("users cached", ahead(write, tables.spans(), threads=4), tables.base.rows)
+                return total("users cached", ahead(write, tables.spans(), FILL_THREADS), tables.base.rows)
 
     def uncached(self) -> tuple[int, list[str]]:
         """How many users of the table have no hash, and a few of them."""
