@@ -4,6 +4,7 @@ import threading
 import uuid
 from collections.abc import Collection, Sequence
 from enum import Enum
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -87,7 +88,8 @@ class ApiSource:
         found = {user: answer for user, answer in answers.items() if isinstance(answer, dict)}
         hidden = [user for user, answer in answers.items() if answer is _NoUser.HIDDEN]
         erased = [user for user in hidden if user in deleted]
-        held = stored([*found, *erased])
+        # Decoding whole hashes would hold the GIL for so long that the next part's calls slowed down.
+        held = stored([*found, *erased], only=["rootorgid", *chain(*_GAPS.values())])
         users = _with_gaps_filled(rules.users_from(_raw(found), self._custodian), found, held)
         return Reading(
             rules.scrubbed(pl.concat([users, _as_deleted(erased, held)])),

@@ -237,8 +237,17 @@ class UserCache:
     def profiles(self, ids: Sequence[str]) -> dict[str, Hash]:
         return {user: fields for user, fields in self.read(ids).items() if not hashes.is_guest(fields)}
 
-    def users(self, ids: Sequence[str]) -> pl.DataFrame:
-        return hashes.users_of(self.profiles(ids))
+    def users(self, ids: Sequence[str], only: Sequence[str] = ()) -> pl.DataFrame:
+        """Profiles as `USER` rows; or `only` some fields of each hash, which is several times quicker."""
+        return hashes.users_of(dict(self.fields(ids, only)) if only else self.profiles(ids))
+
+    def fields(self, ids: Sequence[str], names: Sequence[str]) -> Iterator[tuple[str, Hash]]:
+        """Each of these users, with those of these fields that have a value."""
+        for chunk in chunks(ids, KEYS_PER_CALL):
+            replies = self.redis.many([("HMGET", KEY_PREFIX + user, *names) for user in chunk])
+            for user, reply in zip(chunk, replies, strict=True):
+                pairs = () if is_wrong_type(reply) else zip(names, reply, strict=True)
+                yield user, {name: text.decode(errors="replace") for name, text in pairs if text}
 
     def _write(self, updates: pl.DataFrame, fence: Fence | None) -> list[str]:
         with self._encoding:

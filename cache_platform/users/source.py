@@ -1,13 +1,16 @@
 """What both sources of users offer."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import polars as pl
 
 READS_AT_ONCE = 2  # batches, so that the source is busy with one while the other is made into users
-# Gives the `USER` rows that we hold for these ids. The API source fills its gaps from them.
-Stored = Callable[[Sequence[str]], pl.DataFrame]
+
+
+class Stored(Protocol):
+    def __call__(self, ids: Sequence[str], only: Sequence[str] = ()) -> pl.DataFrame:
+        """The `USER` rows that we hold for these ids. With `only`, the other columns may be null."""
 
 
 class Reading(NamedTuple):

@@ -15,7 +15,7 @@ from cache_platform.stores.connections import Connections
 from cache_platform.stores.delta import PIECE_ROWS
 from cache_platform.stores.ledger import Fence, Lease
 from cache_platform.stores.pairing import pair
-from cache_platform.stores.redis import chunks, is_wrong_type
+from cache_platform.stores.redis import chunks
 from cache_platform.stores.ring import Span, selecting, tokens
 from cache_platform.streams.journal import Journal
 from cache_platform.users import hashes
@@ -120,9 +120,9 @@ class UserStore:
     def stored(self, tables: UserTables) -> Stored:
         """What we hold of some users: the table's row, else what Sunbird's jobs left in the cache."""
 
-        def lookup(ids: Sequence[str]) -> pl.DataFrame:
+        def lookup(ids: Sequence[str], only: Sequence[str] = ()) -> pl.DataFrame:
             rows = tables.users_by_id(ids)
-            return pl.concat([rows, self.cache.users(list(set(ids).difference(rows["userid"].to_list())))])
+            return pl.concat([rows, self.cache.users(list(set(ids).difference(rows["userid"].to_list())), only)])
 
         return lookup
 
@@ -182,11 +182,11 @@ class UserStore:
 
         with counting("cached users taken in") as advance:
             for ids in self.cache.ids():
-                asks = [("HMGET", hashes.KEY_PREFIX + user, *APP_FIELDS, "rootorgid") for user in ids]
-                for user, reply in zip(ids, self.cache.redis.many(asks), strict=True):
-                    login, signin, root = (None,) * 3 if is_wrong_type(reply) else reply
-                    for field, text in zip(APP_FIELDS, (login, None if root else signin), strict=True):
-                        if text and (value := hashes.meaning(field, text.decode(errors="replace"))):
+                for user, fields in self.cache.fields(ids, (*APP_FIELDS, "rootorgid")):
+                    if fields.pop("rootorgid", None):
+                        fields.pop("usersignintype", None)
+                    for field, text in fields.items():
+                        if value := hashes.meaning(field, text):
                             rows.append((user, field, value))
                 advance(len(ids))
                 if len(rows) >= 10 * PIECE_ROWS:

@@ -115,6 +115,23 @@ def test_what_the_api_cannot_tell_keeps_its_stored_value(world):
     assert not {"email", "phone"} & set(world.cached("u"))
 
 
+def test_an_event_keeps_what_only_the_cache_holds_and_replaces_a_key_of_another_type(world):
+    held = {"email": "cipher", "phone": "cipher2", "language": '["Hindi"]', "schoolname": "\\[Old"}
+    world.users_db.hset("user:u", mapping=held | {"lastname": "Stale"})
+    world.users_db.set("user:odd", "text")
+    for user in ("u", "odd", "new"):
+        world.user(user)
+        world.put("user_organisation", {"userid": user, "organisationid": "school"})
+        world.audit(audit_event(user))
+    world.api(encrypted_contacts=False)
+    world.run("sync", "users")
+    assert held.items() <= world.cached("u").items()
+    assert "lastname" not in world.cached("u")
+    for user in ("odd", "new"):
+        assert world.cached(user)["firstname"] == "Asha"
+        assert not held.keys() & world.cached(user).keys()
+
+
 def test_a_hidden_user_stays_unless_the_event_says_deleted(world):
     for user in ("blocked", "deleted", "vanished", "fine"):
         world.user(user)
