@@ -212,11 +212,7 @@ class UserCache:
 
     def replies(self, ids: Sequence[str]) -> list[list[bytes] | None]:
         """Each user's fields and values as Redis sends them. None for a key that is not a hash."""
-        return [
-            None if is_wrong_type(reply) else reply
-            for chunk in chunks(ids, KEYS_PER_CALL)
-            for reply in self.redis.many([("HGETALL", KEY_PREFIX + user) for user in chunk])
-        ]
+        return list(self._ask("HGETALL", ids))
 
     def unlike(self, users: pl.DataFrame) -> Iterator[str]:
         """Those of these users whose hash is not byte for byte their `CACHED` fields."""
@@ -243,11 +239,15 @@ class UserCache:
 
     def fields(self, ids: Sequence[str], names: Sequence[str]) -> Iterator[tuple[str, Hash]]:
         """Each of these users, with those of these fields that have a value."""
+        for user, reply in zip(ids, self._ask("HMGET", ids, *names), strict=True):
+            pairs = () if reply is None else zip(names, reply, strict=True)
+            yield user, {name: text.decode(errors="replace") for name, text in pairs if text}
+
+    def _ask(self, command: str, ids: Sequence[str], *arguments: str) -> Iterator[list[bytes] | None]:
+        """This command's reply for each user's key. None for a key that is not a hash."""
         for chunk in chunks(ids, KEYS_PER_CALL):
-            replies = self.redis.many([("HMGET", KEY_PREFIX + user, *names) for user in chunk])
-            for user, reply in zip(chunk, replies, strict=True):
-                pairs = () if is_wrong_type(reply) else zip(names, reply, strict=True)
-                yield user, {name: text.decode(errors="replace") for name, text in pairs if text}
+            for reply in self.redis.many([(command, KEY_PREFIX + user, *arguments) for user in chunk]):
+                yield None if is_wrong_type(reply) else reply
 
     def _write(self, updates: pl.DataFrame, fence: Fence | None) -> list[str]:
         with self._encoding:
