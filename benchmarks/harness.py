@@ -104,5 +104,23 @@ def median(timings):
     return sorted(timings, key=lambda timed: timed.seconds)[len(timings) // 2]
 
 
+class Round(NamedTuple):
+    """Our run and its peer's, one after the other. The host's speed drifts, so only these two can be compared."""
+
+    peer: Timed | float
+    ours: Timed
+    ratio: float  # more is better
+
+
+def middle(rounds):
+    """The round with the middle ratio; of two, the worse."""
+    return sorted(rounds, key=lambda one: one.ratio)[(len(rounds) - 1) // 2]
+
+
+def spread(rounds, form):
+    ratios = [one.ratio for one in rounds]
+    return f"{form.format(min(ratios))} to {form.format(max(ratios))} in {len(rounds)} rounds"
+
+
 def p99(values):
     return sorted(values)[int(len(values) * 0.99)]

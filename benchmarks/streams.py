@@ -1,14 +1,13 @@
 """The two updaters through `sync`, beside kafka-python draining the same topic and only parsing it."""
 
 import multiprocessing
-import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 
 import orjson
 from kafka import KafkaConsumer, TopicPartition
 
-from benchmarks.harness import median
+from benchmarks.harness import Round, middle, spread
 from cache_platform.sandbox import sample_events
 from cache_platform.sandbox.api import set_behaviour
 from cache_platform.sandbox.sample_users import user_id
@@ -59,15 +58,14 @@ def sync(bench):
             bench.empty()  # and with it the checkpoints
             bench.with_user_table()
             for stream, topic in zip(goals, (topics.audit, topics.graph), strict=True):
-                rounds[stream].append((bare_rate(topics, topic), bench.run("sync", stream)))
-                print(f"  {stream}: bare {rounds[stream][-1][0]:,.0f}/s; sync {rounds[stream][-1][1]}", flush=True)
-    for stream, (goal, share) in goals.items():
-        bare, timed = statistics.median(bare for bare, _ in rounds[stream]), median([t for _, t in rounds[stream]])
-        rate = EVENTS / timed.seconds
-        measured = f"{rate:,.0f}/s, {rate / bare:.1%} of the bare {bare:,.0f}/s; {timed}. CPU: {timed.cpu_text}"
-        bench.report(
-            f"`sync {stream}`", measured, f"{share:.0%} of the bare rate, set as {goal:,}/s", rate / bare / share
-        )
+                bare, timed = bare_rate(topics, topic), bench.run("sync", stream)
+                rounds[stream].append(Round(bare, timed, EVENTS / timed.seconds / bare))
+                print(f"  {stream}: bare {bare:,.0f}/s; sync {timed}", flush=True)
+    for stream, (rate, goal) in goals.items():
+        bare, timed, share = middle(rounds[stream])
+        shares = f"{share:.1%} of the bare {bare:,.0f}/s ({spread(rounds[stream], '{:.1%}')})"
+        measured = f"{EVENTS / timed.seconds:,.0f}/s, {shares}; {timed}. CPU: {timed.cpu_text}"
+        bench.report(f"`sync {stream}`", measured, f"{goal:.0%} of the bare rate, set as {rate:,}/s", share / goal)
 
 
 def api(bench):

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from benchmarks.bare import bare_fill, bare_scan
-from benchmarks.harness import median, p99
+from benchmarks.harness import Round, median, middle, p99, spread
 from cache_platform.sandbox.sample_users import SampleUsers, user_id
 from cache_platform.sandbox.seed import seed_users
 from cache_platform.stores.connections import Connections
@@ -25,19 +25,19 @@ def rebuild(bench):
     subprocess.run([YARDSTICK], check=True)  # fetches and compiles, so that neither is timed
     spark = [YARDSTICK, bench.settings.cassandra_hosts[0], "sunbird", bench.settings.need("user_redis_url")]
     bench.with_user_table()  # so that Cassandra is warm for whichever goes first
-    theirs, ours = [], []
+    rounds = []
     for _ in range(bench.rounds):
         bench.empty()
-        theirs.append(bench.time(spark))
+        theirs = bench.time(spark)
         bench.empty()
-        ours.append(bench.run("rebuild"))
-        print(f"  yardstick {theirs[-1]}; rebuild {ours[-1]}", flush=True)
-    theirs, ours = median(theirs), median(ours)
-    speedup = theirs.seconds / ours.seconds
+        ours = bench.run("rebuild")
+        rounds.append(Round(theirs, ours, theirs.seconds / ours.seconds))
+        print(f"  yardstick {theirs}; rebuild {ours}", flush=True)
+    theirs, ours, speedup = middle(rounds)
     bench.report("Spark yardstick, into an empty Redis", f"{theirs}. CPU: {theirs.cpu_text}")
     bench.report(
         "`rebuild`, into an empty Redis",
-        f"{ours}: {speedup:.2f}x. CPU: {ours.cpu_text}",
+        f"{ours}: {speedup:.2f}x ({spread(rounds, '{:.2f}x')}). CPU: {ours.cpu_text}",
         "2x the yardstick",
         speedup / 2,
     )
