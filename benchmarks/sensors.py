@@ -10,11 +10,12 @@ import psutil
 from benchmarks import streams
 from benchmarks.daemon import daemon, wait_for
 from benchmarks.harness import p99
+from cache_platform.operations.caches import UPDATERS
 from cache_platform.sandbox import sample_events
 from cache_platform.sandbox.sample_users import SampleUsers, user_id
 from cache_platform.sandbox.seed import seed_users
+from cache_platform.stores.connections import Connections
 
-LEASE = "cache-platform:lease:updater:"
 CHECKED_USERS = 10_000
 
 
@@ -55,6 +56,16 @@ def traffic(send):
         thread.join()
 
 
+@contextmanager
+def sensor_held_back(bench, stream):
+    """Once no run follows either topic, poses as one. Pausing the daemon would do too, but ends its code server."""
+    with Connections(bench.settings) as connections:
+        updaters = {name: updater(connections) for name, updater in UPDATERS.items()}
+        wait_for(lambda: not any(updater.is_running() for updater in updaters.values()), 1)
+        with updaters[stream].leases[updaters[stream].caches[0]].awaited():
+            yield
+
+
 def sensors(bench):
     bench.with_user_table()
     marks = (f"mark {time.time()} {n}." for n in itertools.count())
@@ -82,20 +93,18 @@ def sensors(bench):
         replaced = user_latency(bench, topics, next(marks))
         bench.report("Sensor: a killed run is replaced", f"{replaced:.0f} s", "within 60 s", 60 / replaced)
 
-        for name, events, goal in (
-            ("users", streams.audit_events(bench), 12_500),
-            ("content", streams.graph_events(), 38_000),
-        ):
+        for name, events in (("users", streams.audit_events(bench)), ("content", streams.graph_events())):
             latency, topic, _ = kinds[name]
-            wait_for(
-                lambda: not bench.redis[5].exists(f"{LEASE}content") and not bench.redis[12].exists(f"{LEASE}user"), 1
+            with sensor_held_back(bench, name):
+                topics.send(topic, events)
+                bare, goal = streams.bare_rate(topics, topic), streams.GOALS[name]
+            rate = streams.EVENTS / latency(bench, topics, next(marks))
+            bench.report(
+                f"Sensor, {name}: a backlog, run start included",
+                f"{rate:,.0f}/s, {rate / bare:.1%} of the bare {bare:,.0f}/s",
+                f"{goal:.0%} of the bare rate",
+                rate / bare / goal,
             )
-            process.suspend()  # so that the whole backlog is there when the sensor next looks
-            topics.send(topic, events)
-            process.resume()
-            seconds = latency(bench, topics, next(marks))
-            rate = streams.EVENTS / seconds
-            bench.report(f"Sensor, {name}: a backlog, run start included", f"{rate:,.0f}/s", f"{goal:,}/s", rate / goal)
 
 
 def hour_change(bench):

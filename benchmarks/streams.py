@@ -13,6 +13,7 @@ from cache_platform.sandbox.api import set_behaviour
 from cache_platform.sandbox.sample_users import user_id
 
 EVENTS = 300_000
+GOALS = {"users": 0.09, "content": 0.32}  # shares of the bare rate
 API_EVENTS, API_DELAY_MS, API_CONCURRENCY = 60_000, 70, 64
 
 
@@ -49,23 +50,22 @@ def _drain(options, topic):
 
 
 def sync(bench):
-    goals = {"users": (12_500, 0.09), "content": (38_000, 0.32)}
-    rounds = {stream: [] for stream in goals}
+    rounds = {stream: [] for stream in GOALS}
     with bench.topics() as topics:
         topics.send(topics.audit, audit_events(bench))
         topics.send(topics.graph, graph_events())
         for _ in range(bench.rounds):
             bench.empty()  # and with it the checkpoints
             bench.with_user_table()
-            for stream, topic in zip(goals, (topics.audit, topics.graph), strict=True):
+            for stream, topic in zip(GOALS, (topics.audit, topics.graph), strict=True):
                 bare, timed = bare_rate(topics, topic), bench.run("sync", stream)
                 rounds[stream].append(Round(bare, timed, EVENTS / timed.seconds / bare))
                 print(f"  {stream}: bare {bare:,.0f}/s; sync {timed}", flush=True)
-    for stream, (rate, goal) in goals.items():
+    for stream, goal in GOALS.items():
         bare, timed, share = middle(rounds[stream])
         shares = f"{share:.1%} of the bare {bare:,.0f}/s ({spread(rounds[stream], '{:.1%}')})"
         measured = f"{EVENTS / timed.seconds:,.0f}/s, {shares}; {timed}. CPU: {timed.cpu_text}"
-        bench.report(f"`sync {stream}`", measured, f"{goal:.0%} of the bare rate, set as {rate:,}/s", share / goal)
+        bench.report(f"`sync {stream}`", measured, f"{goal:.0%} of the bare rate", share / goal)
 
 
 def api(bench):

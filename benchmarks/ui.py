@@ -22,13 +22,15 @@ def ui(bench):
 
 def _time_jobs(bench, size, jobs, **settings):
     bench.empty()
+    beside = {"rebuild_users": f"; the command, just before: {bench.run('rebuild', **settings).seconds:.1f} s"}
+    bench.empty()
     (port,) = free_ports(1)
     arguments = ("dev", "-h", HOST, "-p", str(port), "-m", "cache_platform.definitions")
     with running(bench, "dagster", *arguments, ready="Serving dagster-webserver", **settings):
         wait_for(lambda: answers(port))
         client = DagsterGraphQLClient(HOST, port)
         for job, config in jobs.items():
-            bench.report(f"UI run of `{job}`, {size}", f"{_seconds(client, job, config):.1f} s")
+            bench.report(f"UI run of `{job}`, {size}", f"{_seconds(client, job, config):.1f} s{beside.get(job, '')}")
 
 
 def _seconds(client, job, config):
