@@ -68,17 +68,19 @@ def merged(lanes: Sequence[Iterator[Out]]) -> Generator[Out, None, None]:
 
 @contextmanager
 def tuned_for_bulk() -> Iterator[None]:
-    """Four defaults that together would double the time of a scan."""
+    """Four defaults that together would double the time of a scan.
+
+    They are the whole process's. So two threads must never be in here at once.
+    """
     # glibc maps and unmaps each large buffer afresh, until it has once freed a larger one (of up to 32 MiB).
     bytes(24 * 2**20)
     threshold, interval = gc.get_threshold(), sys.getswitchinterval()
-    gc.freeze()  # what has been imported is no garbage
-    gc.set_threshold(500_000, 50, 100)  # and rows hold no cycles to look for
+    gc.set_threshold(500_000, 50, 100)  # rows hold no cycles to look for
     sys.setswitchinterval(0.0003)  # a thread that talks to a server waits this long for the GIL after each call
     try:
         with pl.Config(engine_affinity="in-memory"):  # the work comes in pieces too small to gain by streaming
             yield
     finally:
-        gc.unfreeze()
+        gc.collect()  # a worker or `sync --follow` goes from one run to the next, and would never get round to it
         gc.set_threshold(*threshold)
         sys.setswitchinterval(interval)

@@ -1,5 +1,6 @@
 """Runs a job in this process, and prints what it reported."""
 
+import gc
 import os
 import uuid
 from collections.abc import Iterator, Mapping
@@ -15,6 +16,8 @@ from cache_platform.operations.caches import CACHES, configured
 from cache_platform.parallel import tuned_for_bulk
 from cache_platform.settings import Settings, load_settings
 from cache_platform.stores.connections import Connections
+
+gc.freeze()  # what has been imported is no garbage, and every collection would sift it
 
 
 class Ran:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import nullcontext
 
 import dagster as dg
 
@@ -15,8 +16,9 @@ Connected = dg.ResourceParam[Connections]
 
 
 @dg.resource(description="Cassandra, Redis, Kafka and the data directory, from the CACHE_PLATFORM_ variables.")
-def connections() -> Iterator[Connections]:
-    with Connections(load_settings()) as opened, tuned_for_bulk():
+def connections(context: dg.InitResourceContext) -> Iterator[Connections]:
+    # A run has a process to itself. Sensors' ticks share one for weeks, several at a time.
+    with Connections(load_settings()) as opened, tuned_for_bulk() if context.run else nullcontext():
         yield opened
 
 
