@@ -18,6 +18,7 @@ USUAL = [
     streams.sync,
     streams.api,
     sensors.sensors,
+    sensors.code_server,
     sensors.checks_under_traffic,
     odd.odd_users,
     odd.odd_events,

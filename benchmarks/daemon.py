@@ -12,11 +12,13 @@ import psutil
 
 from cache_platform.sandbox import demo
 
+DEFINITIONS = ("-m", "cache_platform.sandbox.definitions")  # with every sensor and schedule on
+
 
 @contextmanager
 def running(bench, program, *arguments, ready, **settings):
     """Enters once the program's log holds the text `ready`."""
-    log = bench.sandbox.home / "dagster.log"
+    log = bench.sandbox.home / f"{program}.log"
     with tempfile.TemporaryDirectory() as home, log.open("w") as output:
         shutil.copy(Path(demo.__file__).with_name("dagster.yaml"), home)
         process = psutil.Popen(
@@ -33,10 +35,8 @@ def running(bench, program, *arguments, ready, **settings):
             demo.stop_family(process)
 
 
-def daemon(bench, **settings):
-    """With every sensor and schedule on."""
-    arguments = ("run", "-m", "cache_platform.sandbox.definitions")
-    return running(bench, "dagster-daemon", *arguments, ready="Nothing new", **settings)
+def daemon(bench, code=DEFINITIONS, **settings):
+    return running(bench, "dagster-daemon", "run", *code, ready="Nothing new", **settings)
 
 
 def wait_for(condition, pause=0.05):

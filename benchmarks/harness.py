@@ -88,7 +88,7 @@ class Bench:
             )
             while process.poll() is None:
                 with suppress(psutil.Error):
-                    peak = max(peak, sum(p.memory_info().rss for p in (process, *process.children(recursive=True))))
+                    peak = max(peak, megabytes(process))
                 with suppress(psutil.TimeoutExpired):
                     process.wait(0.1)
             seconds = time.monotonic() - began
@@ -96,7 +96,12 @@ class Bench:
                 output.seek(0)
                 raise subprocess.SubprocessError(f"{command} failed:\n{output.read()[-3000:]}")
         cpu = {name: sum(p.cpu_times()[:2]) - before[name] for name, p in servers.items()}
-        return Timed(seconds, peak / 2**20, {"client": sum(os.times()[2:4]) - own} | cpu)
+        return Timed(seconds, peak, {"client": sum(os.times()[2:4]) - own} | cpu)
+
+
+def megabytes(process):
+    """With its children."""
+    return sum(p.memory_info().rss for p in (process, *process.children(recursive=True))) / 2**20
 
 
 def median(timings):

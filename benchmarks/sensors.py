@@ -8,12 +8,14 @@ from contextlib import contextmanager, suppress
 import psutil
 
 from benchmarks import streams
-from benchmarks.daemon import daemon, wait_for
-from benchmarks.harness import p99
+from benchmarks.daemon import DEFINITIONS, daemon, running, wait_for
+from benchmarks.harness import megabytes, p99
 from cache_platform.operations.caches import UPDATERS
 from cache_platform.sandbox import sample_events
+from cache_platform.sandbox.control import free_ports
 from cache_platform.sandbox.sample_users import SampleUsers, user_id
 from cache_platform.sandbox.seed import seed_users
+from cache_platform.sandbox.servers import HOST
 from cache_platform.stores.connections import Connections
 
 CHECKED_USERS = 10_000
@@ -119,6 +121,23 @@ def hour_change(bench):
     bench.report(
         "Sensor, content: event to cache at the change of hour", f"{longest:.1f} s", "under 15 s", 15 / longest
     )
+
+
+def code_server(bench):
+    """One that stays up, as under Helm. The daemon's own is replaced every minute, which would hide a leak."""
+    bench.with_user_table()
+    port = str(*free_ports(1))
+    arguments = ("code-server", "start", "-h", HOST, "-p", port, *DEFINITIONS)
+    with (
+        bench.topics(),
+        running(bench, "dagster", *arguments, ready="Started Dagster code proxy server") as server,
+        daemon(bench, ("--grpc-host", HOST, "--grpc-port", port)),
+    ):
+        sizes = []
+        for _ in range(4):
+            time.sleep(120)
+            sizes.append(f"{megabytes(server):,.0f}")
+    bench.report("The code server's memory, every two minutes", f"{', '.join(sizes)} MB")
 
 
 def checks_under_traffic(bench):

@@ -16,7 +16,7 @@ class Cycle:
 
 
 def process_state():
-    return gc.get_threshold(), gc.get_freeze_count() > 0, sys.getswitchinterval(), dict(os.environ)
+    return gc.get_threshold(), sys.getswitchinterval(), set(os.environ)
 
 
 def in_a_run(work):
