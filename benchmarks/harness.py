@@ -104,11 +104,6 @@ def megabytes(process):
     return sum(p.memory_info().rss for p in (process, *process.children(recursive=True))) / 2**20
 
 
-def median(timings):
-    """The middle run; of two, the slower."""
-    return sorted(timings, key=lambda timed: timed.seconds)[len(timings) // 2]
-
-
 class Round(NamedTuple):
     """Our run and its peer's, one after the other. The host's speed drifts, so only these two can be compared."""
 

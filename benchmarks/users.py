@@ -1,12 +1,13 @@
 """Rebuild, check, restore and explain, beside the Spark yardstick."""
 
+import statistics
 import subprocess
 import threading
 import time
 from pathlib import Path
 
 from benchmarks.bare import bare_fill, bare_scan
-from benchmarks.harness import Round, median, middle, p99, spread
+from benchmarks.harness import Round, middle, p99, spread
 from cache_platform.sandbox.sample_users import SampleUsers, user_id
 from cache_platform.sandbox.seed import seed_users
 from cache_platform.stores.connections import Connections
@@ -114,5 +115,5 @@ def small(bench):
     timed = bench.run("rebuild", cassandra_keyspace="small")
     bench.empty()
     bench.report("`rebuild` of 1,000 users", f"{timed.seconds:.1f} s", "under 8 s", 8 / timed.seconds)
-    timed = median([bench.run("--help") for _ in range(3)])
-    bench.report("`--help`", f"{timed.seconds:.2f} s", "0.3 s", 0.3 / timed.seconds)
+    seconds = statistics.median(bench.run("--help").seconds for _ in range(3))
+    bench.report("`--help`", f"{seconds:.2f} s", "0.3 s", 0.3 / seconds)

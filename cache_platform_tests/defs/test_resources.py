@@ -49,7 +49,7 @@ def test_a_run_is_tuned_until_it_ends(world):
     assert process_state() == before
 
 
-def test_a_run_leaves_no_garbage_of_its_own_or_of_the_run_before(world):
+def test_a_run_frees_its_garbage_even_if_that_is_older_than_the_run(world):
     held, references = [Cycle()], []
 
     def work():
