@@ -12,6 +12,7 @@ from cache_platform.content.properties import Properties, make_typed
 from cache_platform.content.store import EntryStore
 from cache_platform.errors import PlatformError
 from cache_platform.progress import counting
+from cache_platform.stores.compaction import compact
 from cache_platform.stores.redis import OURS
 from cache_platform.streams.messages import BadMessageError, decoded
 
@@ -58,7 +59,7 @@ def load(store: EntryStore, path: Path) -> Loaded:
     if not loaded.entries:
         raise PlatformError(f"{path.name} holds no {store.name}{''.join(f'; {e}' for e in loaded.examples[:1])}.")
     store.flush(loaded=ticket)
-    store.tables().log.compact()
+    compact(store.tables().log, store.ledger)
     return loaded
 
 

@@ -136,7 +136,7 @@ class EntryStore:
     def fold(self, now: datetime) -> int:
         """Move the log's rows into the table, and forget old deletes. Returns the number of entries."""
         self.make_ready()
-        with Lease(self.cache.redis, "fold").awaited():
+        with self.ledger.rewriting().awaited():
             tables, entries = self.tables(), 0
 
             def pieces() -> Iterable[pl.DataFrame]:

@@ -70,5 +70,5 @@ class ContentUpdater(Updater[Asks]):
     def last_full_read(self) -> int:
         return self._content.tables().log.mark("loaded")
 
-    def logs(self) -> list[Table]:
-        return [store.tables().log for store in self._stores]
+    def logs(self) -> dict[str, list[Table]]:
+        return {store.kind: [store.tables().log] for store in self._stores}

@@ -10,7 +10,7 @@ from cache_platform.reports import files as reports
 from cache_platform.reports.columns import COLUMNS
 from cache_platform.reports.inputs import input_table
 from cache_platform.stores.connections import Connections
-from cache_platform.stores.delta import Table, remove_older
+from cache_platform.stores.delta import Table, remove_older, retried_on_conflict
 from cache_platform.streams.dead_letters import DeadLetters
 from cache_platform.streams.journal import Journal
 from cache_platform.users.erasure import erase_and_prune
@@ -41,8 +41,13 @@ def upkeep(connections: Connections, now: datetime) -> Counter[str]:
         counts["files_vacuumed"] += table.vacuum(now - timedelta(days=days - 3))
     counts["users_erased"] = erase_and_prune(UserStore(connections))
     for stream in UPDATERS:
-        Journal(root, stream).prune(now - HISTORY)
+        _prune_journal(connections, stream, now - HISTORY)
     return counts
+
+
+@retried_on_conflict
+def _prune_journal(connections: Connections, stream: str, before: datetime) -> None:
+    Journal(connections.root, stream).prune(before)
 
 
 def all_tables(connections: Connections) -> list[Table]:

@@ -178,22 +178,16 @@ class Table:
         self._files = None
 
     def rewrite(self, files: Sequence[File], change: Callable[[pl.LazyFrame], pl.LazyFrame]) -> None:
-        """Replace these files by their changed rows, a span at a time. Rows appended meanwhile stay."""
-        if files:
-            pieces = (change(self.scan(span, files)).sort("token").collect() for span in spans_of(files))
+        """Replace these files by their changed rows, an aligned span at a time. Rows appended meanwhile stay."""
+        if not files:
+            return
+        if "token" in self.schema:
+            around = Span(min(file.span.after for file in files), max(file.span.last for file in files)).aligned
+            spans = around.split(2 ** math.ceil(math.log2(max(pieces_in(files), 1))))
+            pieces = (change(self.scan(span, files)).sort("token").collect() for span in spans)
             self.commit([self.stage(piece) for piece in pieces if len(piece)], files)
-
-    def compact(self) -> None:
-        """Sort the files that appends left, each spread over the whole ring, into files of one span each."""
-        groups: list[list[File]] = [[]]
-        for file in self.files:
-            if file.span.share > 0.5 or (file.rows < PIECE_ROWS // 10 and file.size < PIECE_BYTES // 10):
-                if len(spans_of(groups[-1])) >= 12:
-                    groups.append([])
-                groups[-1].append(file)
-        for group in groups:
-            if len(group) > 1:
-                self.commit([self.stage(piece) for piece in self._in_token_order(group) if len(piece)], group)
+        else:
+            self.commit([self.stage(change(self.scan(files=files)).collect())], files)
 
     def vacuum(self, before: datetime) -> int:
         """Delete the files, committed or not, that the table has not needed since this time. Returns how many."""
@@ -205,14 +199,6 @@ class Table:
             delta.create_checkpoint()  # only commits before one can go, and one is made unasked at each hundredth
             delta.cleanup_metadata()
             return len(deleted)
-
-    def _in_token_order(self, files: Sequence[File]) -> Iterator[pl.DataFrame]:
-        """These files' rows, a span at a time. They are read once, and held only until the last span is taken."""
-        rows = self.scan(files=files).collect()
-        if "token" in self.schema:
-            yield from (rows.filter(span.holds).sort("token") for span in spans_of(files))
-        else:
-            yield rows
 
     @cached_property
     def _no_rows(self) -> pl.LazyFrame:
@@ -247,10 +233,13 @@ class Table:
         )
 
 
+def pieces_in(files: Sequence[File]) -> float:
+    return max(sum(file.rows for file in files) / PIECE_ROWS, sum(file.size for file in files) / PIECE_BYTES)
+
+
 def spans_of(files: Sequence[File], within: Span = RING) -> list[Span]:
     """`within`, cut so that each part holds about one piece of these files' rows."""
-    pieces = max(sum(file.rows for file in files) / PIECE_ROWS, sum(file.size for file in files) / PIECE_BYTES)
-    return within.split(max(math.ceil(pieces * within.share), 1))
+    return within.split(max(math.ceil(pieces_in(files) * within.share), 1))
 
 
 @contextmanager

@@ -96,6 +96,10 @@ class Ledger:
     def is_filling(self) -> bool:
         return Lease(self.redis, "fill").is_held()
 
+    def rewriting(self) -> "Lease":
+        """The right to replace files of this cache's logs. Else a slow rewrite would keep losing to compaction."""
+        return Lease(self.redis, "rewrite")
+
     @contextmanager
     def whole_after(self, ticket: int) -> Iterator[None]:
         """Around writing a whole table to the cache. A second loss meanwhile leaves the restore due."""

@@ -24,6 +24,14 @@ class Span(NamedTuple):
         return (self.last - self.after) / 2**64
 
     @property
+    def aligned(self) -> "Span":
+        """The narrowest of the ring's halves, quarters, eighths and so on that holds this span."""
+        first, last = self.after + 1 - RING.after, self.last - RING.after
+        width = 2 ** (first ^ last).bit_length()
+        start = RING.after + first - first % width
+        return Span(max(start - 1, RING.after), start + width - 1)
+
+    @property
     def holds(self) -> pl.Expr:
         return (pl.col("token") > pl.lit(self.after, pl.Int64)) & (pl.col("token") <= pl.lit(self.last, pl.Int64))
 

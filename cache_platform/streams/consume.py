@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -12,9 +12,9 @@ import msgspec
 from cache_platform.errors import OutageError, PlatformError
 from cache_platform.parallel import merged
 from cache_platform.progress import counting
-from cache_platform.stores.delta import ConflictError
 from cache_platform.stores.ledger import Fence, Ledger
 from cache_platform.streams.batches import Batch
+from cache_platform.streams.compacting import compacting
 from cache_platform.streams.journal import Entry, Gap, hour_of
 from cache_platform.streams.status import Status, has_reached, status
 from cache_platform.streams.updater import Fences, Outcome, Updater
@@ -23,7 +23,6 @@ FLUSH_SECONDS = 5
 FLUSH_BYTES = 48 * 2**20  # of messages; what is held for the logs grows with them
 STALL_SECONDS = 60
 FLOOD = 1000  # dead letters in excess of good messages
-COMPACT_AT_FILES = 64
 
 
 class Follow(NamedTuple):
@@ -38,19 +37,14 @@ def consume(
 ) -> Counter[str]:
     """Take in what the topic holds now, and go on if told to follow. Returns this run's counts."""
     wanted = status(updater)
-    while True:
-        with _leased(updater) as held:
-            if held:
-                counts = _Run(updater, flushed).until(wanted, follow)
-                break
-        # Another run is alive. It is doing this one's work, so wait for it to finish that or to end.
-        if datetime.now(UTC) >= follow.until if follow else has_reached(status(updater).start, wanted.bounds):
-            return Counter(left_to_another_run=1)
-    for table in (*updater.logs(), updater.journal().table):
-        if len(table.files) >= COMPACT_AT_FILES:
-            with suppress(ConflictError):  # upkeep may be rewriting the same files
-                table.compact()
-    return counts
+    with compacting(updater):
+        while True:
+            with _leased(updater) as held:
+                if held:
+                    return _Run(updater, flushed).until(wanted, follow)
+            # Another run is alive. It is doing this one's work, so wait for it to finish that or to end.
+            if datetime.now(UTC) >= follow.until if follow else has_reached(status(updater).start, wanted.bounds):
+                return Counter(left_to_another_run=1)
 
 
 def replay(updater: Updater[Any]) -> Counter[str]:

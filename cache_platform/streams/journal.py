@@ -58,8 +58,7 @@ class Journal:
     def prune(self, before: datetime) -> None:
         """The last row always stays: it is the checkpoint."""
         keep = (pl.col("at") >= before) | (pl.col("ticket") == self.table.highest("ticket"))
-        if self.table.files:
-            self.table.commit([self.table.stage(self.table.scan().filter(keep).collect())], self.table.files)
+        self.table.rewrite(self.table.files, lambda rows: rows.filter(keep))
 
 
 def hour_of(time: datetime) -> datetime:

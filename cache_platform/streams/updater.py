@@ -96,4 +96,5 @@ class Updater(ABC, Generic[Work]):
         """The ticket of the last rebuild or load."""
 
     @abstractmethod
-    def logs(self) -> list[Table]: ...
+    def logs(self) -> dict[str, list[Table]]:
+        """By cache."""

@@ -12,10 +12,11 @@ from cache_platform.users.tables import newest_app_values
 @retried_on_conflict
 def erase_and_prune(store: UserStore) -> int:
     """Returns how many users were erased from the rebuilt table. The old files stay until they are vacuumed."""
-    tables = store.tables()
-    tables.log.rewrite(tables.log.files, tables.newest)
-    # A row that says "forget" must outlive the rows that it hides, so both go in one commit.
-    tables.app.rewrite(tables.app.files, newest_app_values)
+    with store.ledger.rewriting().awaited():
+        tables = store.tables()
+        tables.log.rewrite(tables.log.files, tables.newest)
+        # A row that says "forget" must outlive the rows that it hides, so both go in one commit.
+        tables.app.rewrite(tables.app.files, newest_app_values)
 
     lease, erased = Lease(store.cache.redis, "rebuild"), 0
     if not lease.take():  # that rebuild is about to replace the table

@@ -115,9 +115,9 @@ class UserUpdater(Updater[Work]):
     def last_full_read(self) -> int:
         return self._store.tables().ticket
 
-    def logs(self) -> list[Table]:
+    def logs(self) -> dict[str, list[Table]]:
         tables = self._store.tables()
-        return [tables.log, tables.app]
+        return {"user": [tables.log, tables.app]}
 
     def _read(self, asks: Asks) -> Fresh:
         # A rebuild may have seen a rename whose event was dropped, and a remembered name must not undo that.

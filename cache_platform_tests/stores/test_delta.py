@@ -32,7 +32,7 @@ def test_a_late_compaction_cannot_bring_back_rows_that_were_erased(tmp_path):
     assert len(updater.files) == 2
     (upkeep := log(tmp_path)).rewrite(upkeep.files, lambda rows: rows.filter(token=1))
     with pytest.raises(ConflictError):
-        updater.compact()
+        updater.rewrite(updater.files, lambda rows: rows)
     assert tokens(tmp_path) == [1]
 
 

@@ -1,13 +1,20 @@
+import gc
+import itertools
 import json
 import signal
+from datetime import UTC, datetime, timedelta
 
 import pytest
+from cassandra.cluster import ResponseFuture
 from kafka import KafkaProducer, TopicPartition
 
 from cache_platform.content.updater import ContentUpdater
+from cache_platform.parallel import tuned_for_bulk
 from cache_platform.sandbox.sample_events import audit_event, graph_event
-from cache_platform.streams import consume
+from cache_platform.stores import compaction
+from cache_platform.streams import batches, compacting, consume
 from cache_platform.streams.status import status
+from cache_platform.users.updater import UserUpdater
 from cache_platform_tests.world import eventually
 
 
@@ -151,11 +158,54 @@ def test_a_run_that_wakes_from_a_pause_writes_nothing(world):
 
 
 def test_small_files_are_compacted_and_lose_nothing(world, monkeypatch):
-    monkeypatch.setattr(consume, "COMPACT_AT_FILES", 3)
-    for name in "abcd":
+    monkeypatch.setattr(compaction, "CROWD", 3)
+    for name in "abc":
         world.graph(*nodes(name))
         world.run("sync", "content")
     updater = ContentUpdater(world.connections())
-    assert [len(table.files) < 3 for table in (updater.logs()[0], updater.journal().table)] == [True, True]
+    assert [len(table.files) for table in (*updater.logs()["content"], updater.journal().table)] == [1, 1]
     assert status(updater).lag == 0
-    assert "0 of 4 entries differ" in world.run("check", "content")
+    assert "0 of 3 entries differ" in world.run("check", "content")
+
+
+class EnoughError(Exception):
+    pass
+
+
+def follow_users(world, monkeypatch, flushed):
+    """One run that gets an event after each flush, until `flushed` returns true."""
+
+    def go_on():
+        if flushed():
+            raise EnoughError
+        world.audit(audit_event("u"))
+
+    monkeypatch.setattr(consume, "FLUSH_SECONDS", 0)
+    world.user("u")
+    world.audit(audit_event("u"))
+    updater, follow = UserUpdater(world.connections()), consume.Follow(datetime.now(UTC) + timedelta(seconds=30))
+    with pytest.raises(EnoughError):
+        consume.consume(updater, follow, go_on)
+
+
+def test_a_log_is_compacted_while_its_run_goes_on(world, monkeypatch):
+    monkeypatch.setattr(compacting, "COMPACT_SECONDS", 0.1)
+    store = world.store()
+    follow_users(world, monkeypatch, lambda: any(file.rows >= compaction.CROWD for file in store.tables().log.files))
+    tickets = store.tables().log.scan().collect()["ticket"].sort().to_list()
+    assert tickets == list(range(tickets[0], tickets[-1] + 1))
+
+
+def test_a_long_run_does_not_hoard_the_drivers_garbage(world, monkeypatch):
+    monkeypatch.setattr(batches, "LOOK_SECONDS", 0)
+    gc.collect()
+    flushes, left = itertools.count(), []
+
+    def flushed():
+        if done := next(flushes) == 15:
+            left.extend(thing for thing in gc.get_objects() if type(thing) is ResponseFuture)
+        return done
+
+    with tuned_for_bulk():
+        follow_users(world, monkeypatch, flushed)
+    assert len(left) < 15  # each event made two

@@ -1,0 +1,79 @@
+import random
+
+import polars as pl
+import pytest
+from upath import UPath
+
+from cache_platform.sandbox.sample_events import audit_event, graph_event
+from cache_platform.stores import compaction, delta
+from cache_platform.stores.compaction import compact
+from cache_platform.stores.delta import Table
+from cache_platform.stores.ring import RING, Span
+
+
+def log(world):
+    return Table(UPath(world.data_dir), "log", {"token": pl.Int64, "ticket": pl.Int64})
+
+
+def anywhere(rng):
+    return rng.randint(RING.after + 1, RING.last)
+
+
+def test_an_aligned_span_is_the_last_half_of_a_half_that_holds_it():
+    rng = random.Random(1)
+    for _ in range(300):
+        last = rng.choice([anywhere(rng), RING.last, RING.after + 5, 0, -1])
+        span, expected = Span(max(last - rng.randint(1, 2 ** rng.randrange(65)), RING.after), last), RING
+        while halves := [h for h in expected.split(2) if h != expected and h.after <= span.after and last <= h.last]:
+            (expected,) = halves
+        assert span.aligned == expected
+
+
+@pytest.mark.parametrize(
+    ("most_rows", "hot_share"), [(3, 0), (60, 0), (60, 0.9)], ids=["trickle", "backlog", "one hot id"]
+)
+def test_readers_meet_few_files_and_rows_are_rewritten_few_times(world, monkeypatch, most_rows, hot_share):
+    monkeypatch.setattr(delta, "PIECE_ROWS", 90)
+    monkeypatch.setattr(compaction, "CROWD", 4)
+    rng, table, ledger, rows = random.Random(most_rows), log(world), world.store().ledger, []
+    for ticket in range(12):
+        files = []
+        for _ in range(10):
+            new = [(7 if rng.random() < hot_share else anywhere(rng), ticket) for _ in range(rng.randint(1, most_rows))]
+            files.append(table.stage(pl.DataFrame(sorted(new), table.schema, orient="row")))
+            rows += new
+        table.commit(files)
+        compact(table, ledger)
+    table = log(world)
+    assert sorted(table.scan().collect().rows()) == sorted(rows)
+    for token in (7, *(anywhere(rng) for _ in range(50))):
+        assert sum(file.span.after < token <= file.span.last for file in table.files) <= 15
+    assert len(table.files) <= 10 + 4 * len(rows) / 90
+    assert len(pl.read_parquet(f"{table.folder}/*.parquet")) <= 7 * len(rows)
+
+
+def test_compaction_gives_way_to_a_rewrite(world):
+    table, ledger = log(world), world.store().ledger
+    table.commit([table.stage(pl.DataFrame({"token": [n], "ticket": [n]})) for n in range(compaction.CROWD)])
+    with ledger.rewriting().awaited():
+        compact(table, ledger)
+    assert len(log(world).files) == compaction.CROWD
+    compact(table, ledger)
+    assert len(log(world).files) == 1
+
+
+def test_upkeep_rewrites_each_log_under_the_lease_that_compaction_respects(world, monkeypatch):
+    world.user("u")
+    world.audit(audit_event("u")), world.graph(graph_event("do_1", {"name": "a"}))
+    world.run("sync")
+    commit, guarded = Table.commit, {}
+
+    def watched(table, added, removed=(), **options):
+        if removed and table.name.endswith("_updates"):
+            db = world.users_db if table.name == "user_updates" else world.content_db
+            guarded[table.name] = db.exists(world.store().ledger.rewriting().key)
+        commit(table, added, removed, **options)
+
+    monkeypatch.setattr(Table, "commit", watched)
+    world.run("upkeep")
+    assert guarded == {"user_updates": 1, "content_updates": 1}
