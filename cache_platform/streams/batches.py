@@ -1,5 +1,6 @@
 """A topic as a series of batches, each with the checkpoint that follows it."""
 
+import gc
 import time
 from collections.abc import Callable, Generator, Sequence
 from typing import Generic, NamedTuple, TypeVar
@@ -51,6 +52,7 @@ def batches(
         if time.monotonic() >= look_at:
             bounds, look_at = topic.bounds(), time.monotonic() + LOOK_SECONDS
             at, expired = at.within(bounds)
+            gc.collect(1)  # each query leaves a cycle, and minutes of them would take over a second to collect at once
         if at != reading:
             topic.seek(at.offsets)
         if caught_up:
