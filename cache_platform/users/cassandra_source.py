@@ -127,7 +127,10 @@ class _Remembered:
         with self._lock:
             if time.monotonic() > self._expires:
                 self._rows, self._expires = self._rows.clear(), time.monotonic() + REMEMBER_SECONDS
-            unknown = ids.drop_nulls().unique().to_frame("id").join(self._rows, on="id", how="anti")
-            if len(unknown):
-                self._rows = pl.concat([self._rows, self._table.get(unknown["id"].to_list())], rechunk=True)
-            return self._rows
+            wanted = ids.drop_nulls().unique()
+            rows = self._rows.filter(pl.col("id").is_in(wanted.implode()))
+            if len(rows) == len(wanted):
+                return rows
+            new = self._table.get(wanted.filter(~wanted.is_in(rows["id"].implode())).to_list())
+            self._rows = pl.concat([self._rows, new], rechunk=True)
+            return pl.concat([rows, new])

@@ -6,6 +6,7 @@ move values to a neighbour. The texts repeat heavily, so this costs little.
 
 import threading
 from collections.abc import Callable, Iterable
+from functools import cache, partial
 from typing import NamedTuple
 
 import msgspec
@@ -100,13 +101,13 @@ PARSERS = {
 }
 
 
-def _row(column: str, text: str) -> Values:
+def _meaning(column: str, text: str | None) -> Values:
     parse, names = PARSERS[column]
     nothing = (None,) * len(names)
     try:
-        return text, *(parse(text) or nothing), None
+        return *((text and parse(text)) or nothing), None
     except (msgspec.DecodeError, RecursionError):
-        return text, *nothing, column if text.strip() else None
+        return *nothing, column if text and text.strip() else None
 
 
 _remembered: dict[str, pl.DataFrame] = {}  # by column: the texts seen lately, with their meanings
@@ -115,21 +116,16 @@ _parsing = threading.Lock()  # a scan's lanes meet the same texts at the same mo
 
 def parsed(users: pl.DataFrame, column: str) -> pl.DataFrame:
     """For each user, the parser's values as `<column>.<name>`, and `<column>.malformed`: the column's name or null."""
-    texts = users.select(column)
+    schema = {f"{column}.{name}": pl.String for name in (*PARSERS[column].names, "malformed")}
     if len(users) < _WORTH_REMEMBERING:
-        known = _meanings(texts, None)
-    else:
-        with _parsing:
-            known = _remembered[column] = _meanings(texts, _remembered.get(column))
+        return from_rows(list(map(cache(partial(_meaning, column)), users[column].to_list())), schema)
+    texts, schema = users.select(column), {column: pl.String} | schema
+    with _parsing:
+        known = _remembered.get(column)
+        if known is None or len(known) > _MOST_REMEMBERED:
+            known = pl.DataFrame(schema=schema)
+        if new := texts.drop_nulls().join(known, on=column, how="anti").unique().to_series().to_list():
+            rows = [(text, *_meaning(column, text)) for text in new]
+            known = pl.concat([known, from_rows(rows, schema)], rechunk=True)
+        _remembered[column] = known
     return texts.join(known, on=column, how="left", maintain_order="left").drop(column)
-
-
-def _meanings(texts: pl.DataFrame, known: pl.DataFrame | None) -> pl.DataFrame:
-    """A row for each of these texts. Only those that are not in `known` are parsed."""
-    (column,) = texts.columns
-    schema = dict.fromkeys([column, *(f"{column}.{name}" for name in (*PARSERS[column].names, "malformed"))], pl.String)
-    if known is None or len(known) > _MOST_REMEMBERED:
-        known = pl.DataFrame(schema=schema)
-    if new := texts.drop_nulls().join(known, on=column, how="anti").unique().to_series().to_list():
-        known = pl.concat([known, from_rows([_row(column, text) for text in new], schema)], rechunk=True)
-    return known
