@@ -25,12 +25,12 @@ USUAL = [
     odd.content,
     odd.huge_batch,
 ]
-PARTS = {part.__name__: part for part in (*USUAL, users.scale, sensors.hour_change)}
+PARTS = {part.__name__: part for part in (*USUAL, users.scale, sensors.hour_change, sensors.busy_half_hour)}
 
 parser = argparse.ArgumentParser(
     prog="make bench ARGS=...", description="Measures the product in a sandbox of its own."
 )
-parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all but the last two")
+parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all but the last three")
 parser.add_argument("--users", type=int, default=1_000_000)
 parser.add_argument("--rounds", type=int, default=3, help="of the rebuild and of `sync`, each in turn with its peer")
 parser.add_argument("--home", type=Path, help="the sandbox's folder; its data is kept for the next run")

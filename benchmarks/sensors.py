@@ -17,6 +17,7 @@ from cache_platform.sandbox.sample_users import SampleUsers, user_id
 from cache_platform.sandbox.seed import seed_users
 from cache_platform.sandbox.servers import HOST
 from cache_platform.stores.connections import Connections
+from cache_platform.users.rules import SCHOOL_TYPE
 
 CHECKED_USERS = 10_000
 
@@ -121,6 +122,40 @@ def hour_change(bench):
     bench.report(
         "Sensor, content: event to cache at the change of hour", f"{longest:.1f} s", "under 15 s", 15 / longest
     )
+
+
+def busy_half_hour(bench):
+    """One run under steady traffic, with a school renamed each minute. What piles up shows only with time."""
+    bench.empty()
+    bench.with_user_table()
+    rows = bench.database.session.execute("SELECT id, organisationtype FROM sunbird.organisation LIMIT 200")
+    schools, waits = [school for school, kind in rows if kind == SCHOOL_TYPE], []
+
+    def send(numbers):
+        topics.send(topics.audit, (sample_events.audit_event(user_id(n % (bench.users - 1))) for n in numbers))
+
+    with bench.topics() as topics, running(bench, "cache-platform", "sync", "users", "--follow", ready="") as run:
+        user_latency(bench, topics, str(time.time()))
+        with traffic(send):
+            for school in schools[:30]:
+                bench.database.insert("sunbird", "organisation", [{"id": school, "orgname": f"School {time.time()}"}])
+                topics.send(topics.audit, [sample_events.audit_event(school, kind="Organisation")])
+                minute, until = [], time.monotonic() + 60
+                while time.monotonic() < until:
+                    minute.append(user_latency(bench, topics, str(time.time())))
+                waits += minute
+                print(f"  longest wait {max(minute):.2f} s; {(size := megabytes(run)):,.0f} MB", flush=True)
+    late = p99(waits)
+    bench.report(
+        "`sync --follow`, users: half an hour at 1,000 events/s",
+        f"p99 {late:.2f} s, longest {max(waits):.1f} s; {size:,.0f} MB at the end",
+        "p99 under 0.5 s",
+        0.5 / late,
+    )
+    after = bench.run("restore", "users")
+    bench.empty()
+    bench.with_user_table()
+    bench.report("`restore users` after that", f"{after}; with no log: {bench.run('restore', 'users')}")
 
 
 def code_server(bench):

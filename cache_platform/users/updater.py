@@ -1,6 +1,5 @@
 """The user updater: AUDIT events make it read users again, through the rebuild's own transform."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -13,19 +12,18 @@ from cache_platform.settings import variable
 from cache_platform.stores.connections import Connections
 from cache_platform.stores.delta import Table
 from cache_platform.stores.kafka import Message
-from cache_platform.stores.ledger import STATE, Fence, Lease
-from cache_platform.stores.redis import OURS
+from cache_platform.stores.ledger import STATE, Fence
 from cache_platform.stores.ring import tokens
 from cache_platform.streams.batches import Batch, Checkpoint, batches
 from cache_platform.streams.messages import DeadLetter
 from cache_platform.streams.updater import Fences, Outcome, Updater
-from cache_platform.users import guard, renames
+from cache_platform.users import guard
 from cache_platform.users.events import Asks, asks_of
 from cache_platform.users.fields import APP_VALUE, UPDATE
+from cache_platform.users.rename_queue import RenameQueue
 from cache_platform.users.source import READS_AT_ONCE, Reading
 from cache_platform.users.store import Fresh, UserStore
 
-RENAMED = f"{OURS}renamed"  # organisations and locations whose users have yet to be looked at
 Work = tuple[Asks, Callable[[], Fresh] | None]
 
 
@@ -39,7 +37,7 @@ class UserUpdater(Updater[Work]):
         self._store = UserStore(connections)
         self._updates: list[pl.DataFrame] = []
         self._app_values: list[pl.DataFrame] = []
-        self._settle_at = 0.0
+        self._renames = RenameQueue(self._store)
         self._floor = 0
 
     def topic_address(self) -> tuple[str, str]:
@@ -85,7 +83,7 @@ class UserUpdater(Updater[Work]):
             outcome.counts["applied"] -= len(blamed)
         self._write_app_values([(*key, *said) for key, said in asks.app_values.items() if key[0] not in removed], fence)
         if asks.renamed:
-            self._store.cache.redis.call("SADD", RENAMED, *asks.renamed)
+            self._renames.add(asks.renamed)
         return outcome
 
     def flush(self) -> None:
@@ -94,23 +92,10 @@ class UserUpdater(Updater[Work]):
         self._updates, self._app_values = [], []
 
     def settle(self, fences: Fences, last: bool) -> Counter[str]:
-        redis, counts = self._store.cache.redis, Counter[str]()
-        while (last or time.monotonic() > self._settle_at) and (ids := redis.call("SRANDMEMBER", RENAMED, 5000)):
-            if not self.last_full_read() and Lease(redis, "rebuild").is_held():
-                break  # the first rebuild may have the old name, and its users cannot be found until it publishes
-            began = time.monotonic()
-            if (stale := renames.stale_users(self._store, [raw.decode() for raw in ids])) is None:
-                fences["user"].note(rebuild_wanted=self.ledger.take_ticket())
-                counts["rebuilds_wanted"] += 1
-            else:
-                counts["users_renamed"] += self._store.refresh(stale, fence=fences["user"])["written"]
-            redis.call("SREM", RENAMED, *ids)
-            # It reads the whole table, so it gets a tenth of the time at most, however large that is.
-            self._settle_at = began + 10 * (time.monotonic() - began)
-        return counts
+        return self._renames.settle(fences["user"], wait=last)
 
     def has_work_left(self) -> bool:
-        return bool(self._store.cache.redis.call("EXISTS", RENAMED))
+        return not self._renames.is_empty()
 
     def last_full_read(self) -> int:
         return self._store.tables().ticket

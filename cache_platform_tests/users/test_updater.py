@@ -1,15 +1,18 @@
 import threading
 import time
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from cache_platform.sandbox.sample_events import audit_event
+from cache_platform.streams import consume
 from cache_platform.streams.status import status
-from cache_platform.users import rebuild, renames
+from cache_platform.users import rebuild, rename_queue, renames
 from cache_platform.users.cassandra_source import CassandraSource
 from cache_platform.users.store import UserStore
 from cache_platform.users.updater import UserUpdater
+from cache_platform_tests.world import eventually
 
 
 def from_app(user, ets=None, **cdata):
@@ -172,6 +175,28 @@ def test_a_rename_of_very_many_asks_for_a_rebuild(world, monkeypatch):
     assert store.ledger.number("rebuild_wanted") > store.tables().ticket
     world.run("rebuild")
     assert store.ledger.number("rebuild_wanted") < store.tables().ticket
+
+
+@pytest.mark.usefixtures("two_schools_with_one_name")
+def test_events_go_on_while_a_renames_users_are_sought_and_a_second_rename_is_not_lost(world, monkeypatch):
+    searches = []
+
+    def with_events_meanwhile(store, ids):
+        searches.append(stale := renames.stale_users(store, ids))
+        if len(searches) == 1:  # it found nothing to change, and only now does the name differ
+            world.put("organisation", {"id": "s1", "orgname": "Model School"})
+            world.user("newcomer")
+            world.audit(audit_event("s1", kind="Organisation"), audit_event("newcomer"))
+            eventually(lambda: world.cached("newcomer"), seconds=20)
+        return stale
+
+    monkeypatch.setattr(rename_queue, "stale_users", with_events_meanwhile)
+    monkeypatch.setattr(consume, "FLUSH_SECONDS", 0)
+    world.audit(audit_event("s1", kind="Organisation"))
+    updater = UserUpdater(world.connections())
+    counts = consume.consume(updater, consume.Follow(datetime.now(UTC) + timedelta(minutes=1), quiet_seconds=3))
+    assert (searches[0], counts["users_renamed"], updater.has_work_left()) == ([], 5, False)
+    assert world.cached("u1")["schoolname"] == "Model School"
 
 
 def test_a_rename_during_the_first_rebuild_reaches_a_school_that_is_a_location(world):
