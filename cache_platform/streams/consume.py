@@ -37,7 +37,7 @@ def consume(
 ) -> Counter[str]:
     """Take in what the topic holds now, and go on if told to follow. Returns this run's counts."""
     wanted = status(updater)
-    with compacting(updater):
+    with compacting(updater), updater.beside:
         while True:
             with _leased(updater) as held:
                 if held:

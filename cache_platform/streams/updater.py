@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Generator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Generic
@@ -34,6 +35,7 @@ class Updater(ABC, Generic[Work]):
         """`confirmed` is the operator's word to go on where the updater would halt."""
         self.connections, self.settings, self.confirmed = connections, connections.settings, confirmed
         self.dead_letters = DeadLetters(connections.root, self.name)
+        self.beside = ThreadPoolExecutor(1)  # for slow work that events need not wait for; the run's end does
 
     @cached_property
     def topic(self) -> Topic:

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Collection
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future
 
 from cache_platform.stores.ledger import Fence, Lease
 from cache_platform.stores.redis import OURS
@@ -17,8 +17,8 @@ IDS_AT_ONCE = 5000
 class RenameQueue:
     """Finding their users reads the whole table, so it happens on a thread of its own while events go on."""
 
-    def __init__(self, store: UserStore) -> None:
-        self._store, self._redis = store, store.cache.redis
+    def __init__(self, store: UserStore, beside: Executor) -> None:
+        self._store, self._redis, self._beside = store, store.cache.redis, beside
         self._search: Future[list[str] | None] | None = None
         self._covered = set[str]()  # the ids that the search under way will have settled
         self._rest_until = 0.0
@@ -53,10 +53,7 @@ class RenameQueue:
         if not self._store.tables().ticket and Lease(self._redis, "rebuild").is_held():
             return None  # the first rebuild may have the old name, and its users cannot be found until it publishes
         self._covered = {raw.decode() for raw in self._redis.call("SRANDMEMBER", RENAMED, IDS_AT_ONCE)}
-        beside = ThreadPoolExecutor(1)
-        search = beside.submit(self._users_of, list(self._covered))
-        beside.shutdown(wait=False)
-        return search
+        return self._beside.submit(self._users_of, list(self._covered))
 
     def _users_of(self, ids: list[str]) -> list[str] | None:
         began = time.monotonic()

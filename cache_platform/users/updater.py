@@ -37,7 +37,7 @@ class UserUpdater(Updater[Work]):
         self._store = UserStore(connections)
         self._updates: list[pl.DataFrame] = []
         self._app_values: list[pl.DataFrame] = []
-        self._renames = RenameQueue(self._store)
+        self._renames = RenameQueue(self._store, self.beside)
         self._floor = 0
 
     def topic_address(self) -> tuple[str, str]:

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from cache_platform.errors import SupersededError
 from cache_platform.sandbox.sample_events import audit_event
 from cache_platform.streams import consume
 from cache_platform.streams.status import status
@@ -197,6 +198,24 @@ def test_events_go_on_while_a_renames_users_are_sought_and_a_second_rename_is_no
     counts = consume.consume(updater, consume.Follow(datetime.now(UTC) + timedelta(minutes=1), quiet_seconds=3))
     assert (searches[0], counts["users_renamed"], updater.has_work_left()) == ([], 5, False)
     assert world.cached("u1")["schoolname"] == "Model School"
+
+
+@pytest.mark.usefixtures("two_schools_with_one_name")
+def test_a_run_that_fails_leaves_no_search_using_its_connections(world, monkeypatch):
+    ended = []
+
+    def slow_search(store, ids):
+        world.expire_leases()
+        time.sleep(2)
+        ended.append(ids)
+
+    monkeypatch.setattr(rename_queue, "stale_users", slow_search)
+    monkeypatch.setattr(consume, "FLUSH_SECONDS", 0)
+    world.audit(audit_event("s1", kind="Organisation"))
+    updater = UserUpdater(world.connections())
+    with pytest.raises(SupersededError):
+        consume.consume(updater, consume.Follow(datetime.now(UTC) + timedelta(minutes=1)))
+    assert (ended, updater.has_work_left()) == ([["s1"]], True)
 
 
 def test_a_rename_during_the_first_rebuild_reaches_a_school_that_is_a_location(world):
