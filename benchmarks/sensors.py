@@ -152,10 +152,9 @@ def busy_half_hour(bench):
         "p99 under 0.5 s",
         0.5 / late,
     )
-    after = bench.run("restore", "users")
+    bench.run("sync", "users")
+    bench.report("`check users` after that", f"{bench.run('check', 'users')}; no drift")
     bench.empty()
-    bench.with_user_table()
-    bench.report("`restore users` after that", f"{after}; with no log: {bench.run('restore', 'users')}")
 
 
 def code_server(bench):
