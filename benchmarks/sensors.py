@@ -5,6 +5,7 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 
+import polars as pl
 import psutil
 
 from benchmarks import streams
@@ -17,7 +18,7 @@ from cache_platform.sandbox.sample_users import SampleUsers, user_id
 from cache_platform.sandbox.seed import seed_users
 from cache_platform.sandbox.servers import HOST
 from cache_platform.stores.connections import Connections
-from cache_platform.users.rules import SCHOOL_TYPE
+from cache_platform.users.tables import UserTables
 
 CHECKED_USERS = 10_000
 
@@ -128,8 +129,9 @@ def busy_half_hour(bench):
     """One run under steady traffic, with a school renamed each minute. What piles up shows only with time."""
     bench.empty()
     bench.with_user_table()
-    rows = bench.database.session.execute("SELECT id, organisationtype FROM sunbird.organisation LIMIT 200")
-    schools, waits = [school for school, kind in rows if kind == SCHOOL_TYPE], []
+    with Connections(bench.settings) as connections:
+        users = UserTables(connections.root).base.scan()
+        schools, waits = users.select(pl.col("schoolid").drop_nulls().head(30)).collect().to_series(), []
 
     def send(numbers):
         topics.send(topics.audit, (sample_events.audit_event(user_id(n % (bench.users - 1))) for n in numbers))
@@ -137,7 +139,7 @@ def busy_half_hour(bench):
     with bench.topics() as topics, running(bench, "cache-platform", "sync", "users", "--follow", ready="") as run:
         user_latency(bench, topics, str(time.time()))
         with traffic(send):
-            for school in schools[:30]:
+            for school in schools:
                 bench.database.insert("sunbird", "organisation", [{"id": school, "orgname": f"School {time.time()}"}])
                 topics.send(topics.audit, [sample_events.audit_event(school, kind="Organisation")])
                 minute, until = [], time.monotonic() + 60
