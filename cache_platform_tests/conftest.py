@@ -16,6 +16,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# Halves the CPU of servers that live for minutes: no optimising compiler, and no syncing of Cassandra's own tables.
+BRIEF_JAVA = "-XX:TieredStopAtLevel=1 -Dcassandra.unsafesystem=true"
 
 
 @pytest.fixture(scope="session")
@@ -26,7 +28,8 @@ def sandbox(tmp_path_factory):
         Path(kept) if kept else tmp_path_factory.mktemp("sandbox"), os.environ.get("TEST_FLAVOUR", "newest")
     )
     try:
-        with warnings.catch_warnings(action="ignore", category=ResourceWarning):
+        with warnings.catch_warnings(action="ignore", category=ResourceWarning), pytest.MonkeyPatch.context() as patch:
+            patch.setenv("JAVA_TOOL_OPTIONS", BRIEF_JAVA, prepend=" ")
             sandbox.up()
         yield sandbox
     finally:

@@ -7,7 +7,7 @@ import pytest
 PROGRAM = """
 import os
 os.cpu_count = lambda: {cores}
-import cache_platform.definitions, polars
+import cache_platform.frames, polars
 print(polars.thread_pool_size())
 """
 

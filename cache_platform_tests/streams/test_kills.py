@@ -3,6 +3,8 @@
 import random
 import time
 
+import pytest
+
 from cache_platform.sandbox.sample_events import audit_event, graph_event
 from cache_platform_tests.world import eventually
 
@@ -58,11 +60,12 @@ class Model:
         assert self.world.entries() == content
 
 
-def test_killed_runs_lose_nothing(world):
+@pytest.mark.parametrize("attempts", [2, pytest.param(8, marks=pytest.mark.slow)])
+def test_killed_runs_lose_nothing(world, attempts):
     model = Model(world, seed=1)
     world.run("rebuild")
     model.send()
-    for attempt in range(4):
+    for attempt in range(attempts):
         runs = [world.start("sync", stream, "--follow") for stream in ("users", "content")]
         runs += [world.start("rebuild")] if attempt % 2 else []
         eventually(lambda: world.users_db.exists("cache-platform:lease:updater:user"))
