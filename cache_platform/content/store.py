@@ -127,9 +127,7 @@ class EntryStore:
 
     def flush(self, **marks: int) -> None:
         self._log = self._log or self.tables().log
-        rows = pl.concat(self._held).sort("token") if self._held else None
-        if marks or rows is not None:
-            self._log.commit([] if rows is None else [self._log.stage(rows)], marks=marks)
+        self._log.append(pl.concat(self._held) if self._held else pl.DataFrame(), **marks)
         self._held, self._held_bytes = [], 0
 
     @retried_on_conflict

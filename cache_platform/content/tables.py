@@ -25,7 +25,7 @@ class EntryTables:
     """A snapshot. Make a new one to see later commits."""
 
     def __init__(self, root: UPath, cache: str) -> None:
-        self.log = Table(root, f"{cache}_updates", SCHEMA)
+        self.log = Table(root, f"{cache}_updates", SCHEMA, versions_of="id")
         self.base = Table(root, f"{cache}_metadata", SCHEMA)
         # The log is opened before the table: rows leave it only after the table has them.
         self.highest_ticket = max(self.log.highest("ticket"), self.base.highest("ticket"))

@@ -22,7 +22,7 @@ def compact(table: Table, ledger: Ledger) -> None:
     if _crowd(table.files) and (lease := ledger.rewriting()).take():
         with lease.kept(), suppress(ConflictError):
             while crowd := _crowd(table.files):
-                table.rewrite(crowd, lambda rows: rows)
+                table.rewrite(crowd, table.without_superseded)
 
 
 def _crowd(files: Sequence[File]) -> list[File] | None:

@@ -88,8 +88,10 @@ def storage_errors() -> Iterator[None]:
 class Table:
     """A snapshot of one table, as of its first use or its last commit. One that does not exist yet reads as empty."""
 
-    def __init__(self, root: UPath, name: str, schema: Mapping[str, Any]) -> None:
+    def __init__(self, root: UPath, name: str, schema: Mapping[str, Any], versions_of: str | None = None) -> None:
+        """`versions_of` names the id in a log where only each id's highest ticket counts."""
         self.root, self.name, self.folder, self.schema = root, name, root / name, pl.Schema(schema)
+        self._versions_of = versions_of
         self._delta: DeltaTable | None = None
         self._files: list[File] | None = None
 
@@ -126,6 +128,11 @@ class Table:
         rows = pl.scan_parquet(paths, schema=self.schema, glob=False, missing_columns="insert", extra_columns="ignore")
         return rows if span == RING else rows.filter(span.holds)
 
+    def without_superseded(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        """An id's versions share a token, so no span parts them: a busy id's would all be in memory at once."""
+        ticket = pl.col("ticket")
+        return rows.filter(ticket == ticket.max().over(self._versions_of)) if self._versions_of else rows
+
     def stage(self, frame: pl.DataFrame) -> File:
         """Write a file that no reader sees until it is committed."""
         frame = frame[self.schema.names()].cast(self.schema)
@@ -141,9 +148,11 @@ class Table:
         for file in staged:
             (self.folder / file.name).unlink(missing_ok=True)
 
-    def append(self, frame: pl.DataFrame) -> None:
-        if len(frame):
-            self.commit([self.stage(frame.sort("token") if "token" in self.schema else frame)])
+    def append(self, frame: pl.DataFrame, **marks: int) -> None:
+        if len(frame) and "token" in self.schema:
+            frame = self.without_superseded(frame.lazy()).sort("token").collect()
+        if len(frame) or marks:
+            self.commit([self.stage(frame)] if len(frame) else [], marks=marks)
 
     def replace(self, frames: Iterable[pl.DataFrame], **marks: int) -> None:
         self.commit([self.stage(frame) for frame in frames if len(frame)], mode="overwrite", marks=marks)

@@ -17,7 +17,7 @@ class UserTables:
     """A snapshot. Make a new one to see later commits."""
 
     def __init__(self, root: UPath) -> None:
-        self.log = Table(root, "user_updates", UPDATE)
+        self.log = Table(root, "user_updates", UPDATE, versions_of="userid")
         self.app = Table(root, "user_app_values", APP_VALUE)
         self.base = Table(root, "user_metadata", USER)
         self.locations = Table(root, "locations", rules.LOCATION)

@@ -1,9 +1,12 @@
+import json
 import random
 
 import polars as pl
 import pytest
 from upath import UPath
 
+from cache_platform.content import updater as content_updater
+from cache_platform.content.tables import EntryTables
 from cache_platform.sandbox.sample_events import audit_event, graph_event
 from cache_platform.stores import compaction, delta
 from cache_platform.stores.compaction import compact
@@ -50,6 +53,37 @@ def test_readers_meet_few_files_and_rows_are_rewritten_few_times(world, monkeypa
         assert sum(file.span.after < token <= file.span.last for file in table.files) <= 15
     assert len(table.files) <= 10 + 4 * len(rows) / 90
     assert len(pl.read_parquet(f"{table.folder}/*.parquet")) <= 7 * len(rows)
+
+
+def test_a_log_of_versions_keeps_each_ids_newest_and_few_others(world, monkeypatch):
+    monkeypatch.setattr(delta, "PIECE_ROWS", 20)
+    monkeypatch.setattr(compaction, "CROWD", 4)
+    rng, ledger, newest = random.Random(1), world.store().ledger, {}
+    tokens = {"hot": 7, "its twin": 7} | {str(n): anywhere(rng) for n in range(60)}
+    schema = {"id": pl.String, "token": pl.Int64, "ticket": pl.Int64}
+    table, tickets = Table(UPath(world.data_dir), "log", schema, "id"), rng.sample(range(1000), 1000)
+    for _ in range(30):
+        rows = [(name, tokens[name], tickets.pop()) for name in ["hot"] * 10 + ["its twin", *rng.sample([*tokens], 8)]]
+        table.append(pl.DataFrame(rows, schema, orient="row"))
+        compact(table, ledger)
+        for name, _, ticket in rows:
+            newest[name] = max(newest.get(name, 0), ticket)
+        stored = table.scan().collect()
+        assert dict(stored.group_by("id").agg(pl.col("ticket").max()).rows()) == newest
+        assert len(stored.filter(id="hot")) <= 10
+
+
+def test_a_busy_id_leaves_one_row_in_each_log(world, monkeypatch):
+    monkeypatch.setattr(compaction, "CROWD", 2)
+    monkeypatch.setattr(content_updater, "BATCH_EVENTS", 1)
+    for name in ("First", "Last"):
+        world.user("u", firstname=name)
+        world.audit(audit_event("u"))
+        world.graph(*(graph_event("do_1", {"name": f"{name} {n}"}) for n in range(3)))
+        world.run("sync")
+    assert world.store().tables().log.scan().collect()["firstname"].to_list() == ["Last"]
+    (document,) = EntryTables(UPath(world.data_dir), "content").log.scan().collect()["document"]
+    assert json.loads(document)["name"] == "Last 2"
 
 
 def test_compaction_gives_way_to_a_rewrite(world):

@@ -173,16 +173,20 @@ class EnoughError(Exception):
 
 
 def follow_users(world, monkeypatch, flushed):
-    """One run that gets an event after each flush, until `flushed` returns true."""
+    """One run that gets an event for another user after each flush, until `flushed` returns true."""
+    users = (f"u{n}" for n in itertools.count())
+
+    def send():
+        world.user(user := next(users))
+        world.audit(audit_event(user))
 
     def go_on():
         if flushed():
             raise EnoughError
-        world.audit(audit_event("u"))
+        send()
 
     monkeypatch.setattr(consume, "FLUSH_SECONDS", 0)
-    world.user("u")
-    world.audit(audit_event("u"))
+    send()
     updater, follow = UserUpdater(world.connections()), consume.Follow(datetime.now(UTC) + timedelta(seconds=30))
     with pytest.raises(EnoughError):
         consume.consume(updater, follow, go_on)
@@ -208,4 +212,4 @@ def test_a_long_run_does_not_hoard_the_drivers_garbage(world, monkeypatch):
 
     with tuned_for_bulk():
         follow_users(world, monkeypatch, flushed)
-    assert len(left) < 15  # each event made two
+    assert len(left) < 15  # each event made at least two
