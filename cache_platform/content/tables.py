@@ -7,7 +7,7 @@ import polars as pl
 from upath import UPath
 
 from cache_platform.content.cache import Stored
-from cache_platform.stores.delta import Table, spans_of
+from cache_platform.stores.delta import Table, is_latest, spans_of
 from cache_platform.stores.ring import RING, Span, selecting, tokens
 
 COLUMNS = {
@@ -25,7 +25,7 @@ class EntryTables:
     """A snapshot. Make a new one to see later commits."""
 
     def __init__(self, root: UPath, cache: str) -> None:
-        self.log = Table(root, f"{cache}_updates", SCHEMA, versions_of="id")
+        self.log = Table(root, f"{cache}_updates", SCHEMA, is_latest("id"))
         self.base = Table(root, f"{cache}_metadata", SCHEMA)
         # The log is opened before the table: rows leave it only after the table has them.
         self.highest_ticket = max(self.log.highest("ticket"), self.base.highest("ticket"))

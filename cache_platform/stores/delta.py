@@ -88,10 +88,10 @@ def storage_errors() -> Iterator[None]:
 class Table:
     """A snapshot of one table, as of its first use or its last commit. One that does not exist yet reads as empty."""
 
-    def __init__(self, root: UPath, name: str, schema: Mapping[str, Any], versions_of: str | None = None) -> None:
-        """`versions_of` names the id in a log where only each id's highest ticket counts."""
+    def __init__(self, root: UPath, name: str, schema: Mapping[str, Any], needed: pl.Expr | None = None) -> None:
+        """Among any rows of a log, `needed` marks those that a reader may still need, whatever other rows it has."""
         self.root, self.name, self.folder, self.schema = root, name, root / name, pl.Schema(schema)
-        self._versions_of = versions_of
+        self._needed = needed
         self._delta: DeltaTable | None = None
         self._files: list[File] | None = None
 
@@ -130,8 +130,7 @@ class Table:
 
     def without_superseded(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         """An id's versions share a token, so no span parts them: a busy id's would all be in memory at once."""
-        ticket = pl.col("ticket")
-        return rows.filter(ticket == ticket.max().over(self._versions_of)) if self._versions_of else rows
+        return rows if self._needed is None else rows.filter(self._needed)
 
     def stage(self, frame: pl.DataFrame) -> File:
         """Write a file that no reader sees until it is committed."""
@@ -240,6 +239,10 @@ class Table:
             configuration={key: value for key, value in configuration.items() if value},
             raise_if_key_not_exists=False,
         )
+
+
+def is_latest(id_column: str) -> pl.Expr:
+    return pl.col("ticket") == pl.col("ticket").max().over(id_column)
 
 
 def pieces_in(files: Sequence[File]) -> float:

@@ -7,18 +7,21 @@ import polars as pl
 from upath import UPath
 
 from cache_platform.frames import conformed
-from cache_platform.stores.delta import Table, spans_of
+from cache_platform.stores.delta import Table, is_latest, spans_of
 from cache_platform.stores.ring import RING, Span, selecting, span_around, tokens
 from cache_platform.users import rules
 from cache_platform.users.fields import APP_VALUE, UPDATE, USER
+
+# A value written after the one with the highest `ets` stands again if that one is forgotten. One written before cannot.
+_MAY_STAND = pl.col("ticket") >= pl.col("ticket").max_by(pl.col("ets").fill_null(0)).over("userid", "field")
 
 
 class UserTables:
     """A snapshot. Make a new one to see later commits."""
 
     def __init__(self, root: UPath) -> None:
-        self.log = Table(root, "user_updates", UPDATE, versions_of="userid")
-        self.app = Table(root, "user_app_values", APP_VALUE)
+        self.log = Table(root, "user_updates", UPDATE, is_latest("userid"))
+        self.app = Table(root, "user_app_values", APP_VALUE, _MAY_STAND)
         self.base = Table(root, "user_metadata", USER)
         self.locations = Table(root, "locations", rules.LOCATION)
         self.organisations = Table(root, "organisations", rules.ORGANISATION)

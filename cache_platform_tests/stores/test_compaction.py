@@ -10,8 +10,9 @@ from cache_platform.content.tables import EntryTables
 from cache_platform.sandbox.sample_events import audit_event, graph_event
 from cache_platform.stores import compaction, delta
 from cache_platform.stores.compaction import compact
-from cache_platform.stores.delta import Table
+from cache_platform.stores.delta import Table, is_latest
 from cache_platform.stores.ring import RING, Span
+from cache_platform.users.tables import UserTables, newest_app_values
 
 
 def log(world):
@@ -61,7 +62,7 @@ def test_a_log_of_versions_keeps_each_ids_newest_and_few_others(world, monkeypat
     rng, ledger, newest = random.Random(1), world.store().ledger, {}
     tokens = {"hot": 7, "its twin": 7} | {str(n): anywhere(rng) for n in range(60)}
     schema = {"id": pl.String, "token": pl.Int64, "ticket": pl.Int64}
-    table, tickets = Table(UPath(world.data_dir), "log", schema, "id"), rng.sample(range(1000), 1000)
+    table, tickets = Table(UPath(world.data_dir), "log", schema, is_latest("id")), rng.sample(range(1000), 1000)
     for _ in range(30):
         rows = [(name, tokens[name], tickets.pop()) for name in ["hot"] * 10 + ["its twin", *rng.sample([*tokens], 8)]]
         table.append(pl.DataFrame(rows, schema, orient="row"))
@@ -73,15 +74,29 @@ def test_a_log_of_versions_keeps_each_ids_newest_and_few_others(world, monkeypat
         assert len(stored.filter(id="hot")) <= 10
 
 
+def test_app_values_read_the_same_whichever_of_them_are_compacted_together(tmp_path):
+    rng, table = random.Random(1), UserTables(UPath(tmp_path)).app
+    rows = []
+    for ticket in range(3000):
+        field = rng.choice(["userlogintype"] * 4 + ["usersignintype", None])
+        rows.append((f"u{rng.randrange(200)}", field, field and str(ticket), field and rng.randrange(6), 7, ticket))
+    rng.shuffle(rows)
+    values = pl.LazyFrame(rows, table.schema, orient="row")
+    fewer = pl.concat([table.without_superseded(values.head(2500)), values.tail(500)])
+    assert len(fewer.collect()) < 2400
+    assert sorted(newest_app_values(fewer).collect().rows()) == sorted(newest_app_values(values).collect().rows())
+
+
 def test_a_busy_id_leaves_one_row_in_each_log(world, monkeypatch):
     monkeypatch.setattr(compaction, "CROWD", 2)
     monkeypatch.setattr(content_updater, "BATCH_EVENTS", 1)
-    for name in ("First", "Last"):
+    for ets, name in enumerate(("First", "Last"), 1):
         world.user("u", firstname=name)
-        world.audit(audit_event("u"))
+        world.audit(audit_event("u", cdata=[("UserRole", name)], ets=ets))
         world.graph(*(graph_event("do_1", {"name": f"{name} {n}"}) for n in range(3)))
         world.run("sync")
     assert world.store().tables().log.scan().collect()["firstname"].to_list() == ["Last"]
+    assert world.store().tables().app.scan().collect()["value"].to_list() == ["Last"]
     (document,) = EntryTables(UPath(world.data_dir), "content").log.scan().collect()["document"]
     assert json.loads(document)["name"] == "Last 2"
 
