@@ -10,12 +10,13 @@ from cache_platform.content.cache import Edit, EntryCache, Stored
 from cache_platform.content.entry import INHERITED, Entry, Stamps, checksum, decode_stamps, encode, parsed
 from cache_platform.content.events import Changes
 from cache_platform.content.properties import mistyped, typed
-from cache_platform.content.tables import EntryTables, as_rows, as_stored
+from cache_platform.content.tables import EntryTables, as_rows, as_stored, entry_log
 from cache_platform.progress import total
 from cache_platform.stores.connections import Connections
-from cache_platform.stores.delta import Table, retried_on_conflict
+from cache_platform.stores.delta import retried_on_conflict
 from cache_platform.stores.ledger import Fence, Lease
 from cache_platform.stores.pairing import pair
+from cache_platform.stores.unlogged import Unlogged
 from cache_platform.streams.journal import Journal
 
 DELETES_REMEMBERED = timedelta(days=14)
@@ -29,9 +30,7 @@ class EntryStore:
         self.with_dates = cache == "content"  # a dial code's dates stay as they came
         self.cache = EntryCache(connections.redis(cache))
         self.ledger = self.cache.ledger
-        self._held: list[pl.DataFrame] = []
-        self._held_bytes = 0.0
-        self._log: Table | None = None
+        self._unlogged = Unlogged(entry_log(connections.root, cache))
 
     def tables(self) -> EntryTables:
         return EntryTables(self.connections.root, self.kind)
@@ -126,9 +125,7 @@ class EntryStore:
         return count, examples
 
     def flush(self, **marks: int) -> None:
-        self._log = self._log or self.tables().log
-        self._log.append(pl.concat(self._held) if self._held else pl.DataFrame(), **marks)
-        self._held, self._held_bytes = [], 0
+        self._unlogged.flush(**marks)
 
     @retried_on_conflict
     def fold(self, now: datetime) -> int:
@@ -161,9 +158,8 @@ class EntryStore:
         for written, ticket in self.cache.edit(keys, edit, fence):
             count += len(written)
             if written:
-                self._held.append(as_rows(written, ticket))
-                self._held_bytes += self._held[-1].estimated_size()
-            if self._held_bytes > HELD_BYTES:
+                self._unlogged.add(as_rows(written, ticket))
+            if self._unlogged.size > HELD_BYTES:
                 self.flush()
         return count
 

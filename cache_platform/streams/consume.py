@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from cache_platform.stores.ledger import Fence, Ledger
 from cache_platform.streams.batches import Batch
 from cache_platform.streams.compacting import compacting
 from cache_platform.streams.journal import Entry, Gap, hour_of
+from cache_platform.streams.messages import DeadLetter
 from cache_platform.streams.status import Status, has_reached, status
 from cache_platform.streams.updater import Fences, Outcome, Updater
 
@@ -39,9 +41,9 @@ def consume(
     wanted = status(updater)
     with compacting(updater), updater.beside:
         while True:
-            with _leased(updater) as held:
+            with _leased(updater) as held, ThreadPoolExecutor(1) as flusher:
                 if held:
-                    return _Run(updater, flushed).until(wanted, follow)
+                    return _Run(updater, flusher, flushed).until(wanted, follow)
             # Another run is alive. It is doing this one's work, so wait for it to finish that or to end.
             if datetime.now(UTC) >= follow.until if follow else has_reached(status(updater).start, wanted.bounds):
                 return Counter(left_to_another_run=1)
@@ -70,8 +72,15 @@ def _leased(updater: Updater[Any]) -> Iterator[bool]:
         yield True
 
 
+class _Flush(NamedTuple):
+    hour: datetime
+    entry: Entry
+    dead: list[DeadLetter]
+    flood: int
+
+
 class _Run:
-    def __init__(self, updater: Updater[Any], flushed: Callable[[], None]) -> None:
+    def __init__(self, updater: Updater[Any], flusher: Executor, flushed: Callable[[], None]) -> None:
         updater.begin()
         self._updater, self._flushed, self._journal = updater, flushed, updater.journal()
         self._fences: Fences = {
@@ -83,6 +92,8 @@ class _Run:
         self._held, self._held_bytes = Outcome(Counter(expired=self._status.expired)), 0
         self._held_since = datetime.now(UTC)
         self._flood = 0 if updater.confirmed else updater.ledger.number("flood")
+        self._flusher = flusher
+        self._flushing: Future[_Flush] | None = None
 
     def until(self, wanted: Status, follow: Follow | None) -> Counter[str]:
         updater, moved_at = self._updater, time.monotonic()
@@ -102,12 +113,10 @@ class _Run:
                     raise OutageError(f"Kafka has messages in {batch.checkpoint.topic}, but does not send them.")
                 if follow and not batch.lag and still > follow.quiet_seconds:
                     break
-                if self._held_bytes > FLUSH_BYTES or (datetime.now(UTC) - self._held_since).seconds >= FLUSH_SECONDS:
-                    self._flush()
-                    self._held.counts.update(updater.settle(self._fences, last=False))
-        self._flush()
+                self._flush_if_due()
+        self._flush_all()
         self._held.counts.update(updater.settle(self._fences, last=True))
-        self._flush()
+        self._flush_all()
         return self._total
 
     def _batches(self, wanted: Status, follow: Follow | None) -> Generator[Batch[Any], None, None]:
@@ -136,21 +145,46 @@ class _Run:
         self._held.counts["expired"] += batch.expired
         self._checkpoint, self._lag = batch.checkpoint, batch.lag
 
-    def _flush(self) -> None:
+    def _flush_if_due(self) -> None:
+        """Events wait for the storage only when too many are held: a commit can take far longer than a batch."""
+        is_full = self._held_bytes > FLUSH_BYTES
+        if self._flushing and (is_full or self._flushing.done()):
+            self._end_flush()
+        if not self._flushing and (is_full or (datetime.now(UTC) - self._held_since).seconds >= FLUSH_SECONDS):
+            self._begin_flush()
+            self._held.counts.update(self._updater.settle(self._fences, last=False))
+
+    def _flush_all(self) -> None:
+        self._end_flush()
+        self._begin_flush()
+        self._end_flush()
+
+    def _begin_flush(self) -> None:
         updater, counts, before = self._updater, +self._held.counts, self._journal.latest
         for fence in self._fences.values():
             fence.verify()
-        checkpoint = self._checkpoint
-        if counts or not before or before.checkpoint != checkpoint:
-            updater.flush()
-            updater.dead_letters.add(self._held.dead)
+        if counts or not before or before.checkpoint != self._checkpoint:
             gap = Gap(counts["expired"], updater.ledger.take_ticket()) if counts["expired"] else before and before.gap
             reached = {cache: fence.batch for cache, fence in self._fences.items()}
-            entry = Entry(checkpoint, reached, dict(counts), self._lag, datetime.now(UTC), gap or None)
-            self._journal.record(hour_of(self._held_since), entry)
-            flood = 0 if updater.confirmed else self._flood
-            self._fences[updater.caches[0]].note(checkpoint=msgspec.json.encode(checkpoint).decode(), flood=flood)
-            updater.topic.commit(f"{updater.settings.env}-cache-platform-{updater.name}", checkpoint.offsets)
-            self._total.update(counts)
-            self._flushed()
+            entry = Entry(self._checkpoint, reached, dict(counts), self._lag, datetime.now(UTC), gap or None)
+            flush = _Flush(hour_of(self._held_since), entry, self._held.dead, 0 if updater.confirmed else self._flood)
+            self._flushing = self._flusher.submit(self._log, flush)
         self._held, self._held_bytes, self._held_since = Outcome(), 0, datetime.now(UTC)
+
+    def _log(self, flush: _Flush) -> _Flush:
+        """Rows of later batches may go along. That does no harm, since a replay changes nothing."""
+        updater = self._updater
+        updater.flush()
+        updater.dead_letters.add(flush.dead)
+        self._journal.record(flush.hour, flush.entry)
+        updater.topic.commit(f"{updater.settings.env}-cache-platform-{updater.name}", flush.entry.checkpoint.offsets)
+        return flush
+
+    def _end_flush(self) -> None:
+        """Between two batches, since a fence is good only then."""
+        if self._flushing:
+            flush, self._flushing = self._flushing.result(), None
+            checkpoint = msgspec.json.encode(flush.entry.checkpoint).decode()
+            self._fences[self._updater.caches[0]].note(checkpoint=checkpoint, flood=flush.flood)
+            self._total.update(flush.entry.counts)
+            self._flushed()

@@ -83,7 +83,7 @@ class Updater(ABC, Generic[Work]):
 
     @abstractmethod
     def flush(self) -> None:
-        """Append the rows held so far to the logs."""
+        """Append the rows held so far to the logs. It runs on another thread, while `write` goes on."""
 
     @abstractmethod
     def settle(self, fences: Fences, last: bool) -> Counter[str]:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from concurrent.futures import Executor, Future
 
 from cache_platform.stores.ledger import Fence, Lease
@@ -17,8 +17,9 @@ IDS_AT_ONCE = 5000
 class RenameQueue:
     """Finding their users reads the whole table, so it happens on a thread of its own while events go on."""
 
-    def __init__(self, store: UserStore, beside: Executor) -> None:
-        self._store, self._redis, self._beside = store, store.cache.redis, beside
+    def __init__(self, store: UserStore, beside: Executor, flush: Callable[[], None]) -> None:
+        """The search and the new reading both consult the table, so `flush` first gives it all that the cache has."""
+        self._store, self._redis, self._beside, self._flush = store, store.cache.redis, beside, flush
         self._search: Future[list[str] | None] | None = None
         self._covered = set[str]()  # the ids that the search under way will have settled
         self._rest_until = 0.0
@@ -40,7 +41,8 @@ class RenameQueue:
             if (stale := search.result()) is None:
                 fence.note(rebuild_wanted=self._store.ledger.take_ticket())
                 counts["rebuilds_wanted"] += 1
-            else:
+            elif stale:
+                self._flush()
                 counts["users_renamed"] += self._store.refresh(stale, fence=fence)["written"]
             if self._covered:
                 self._redis.call("SREM", RENAMED, *self._covered)
@@ -48,14 +50,16 @@ class RenameQueue:
         return counts
 
     def _next_search(self, at_once: bool) -> Future[list[str] | None] | None:
-        if (time.monotonic() < self._rest_until and not at_once) or self.is_empty():
+        is_resting = time.monotonic() < self._rest_until and not at_once
+        if is_resting or not (ids := self._redis.call("SRANDMEMBER", RENAMED, IDS_AT_ONCE)):
             return None
         if not self._store.tables().ticket and Lease(self._redis, "rebuild").is_held():
             return None  # the first rebuild may have the old name, and its users cannot be found until it publishes
-        self._covered = {raw.decode() for raw in self._redis.call("SRANDMEMBER", RENAMED, IDS_AT_ONCE)}
+        self._covered = {raw.decode() for raw in ids}
         return self._beside.submit(self._users_of, list(self._covered))
 
     def _users_of(self, ids: list[str]) -> list[str] | None:
+        self._flush()
         began = time.monotonic()
         stale = stale_users(self._store, ids)
         self._rest_until = began + 10 * (time.monotonic() - began)  # a tenth of the time, however large the table

@@ -14,12 +14,13 @@ from cache_platform.stores.delta import Table
 from cache_platform.stores.kafka import Message
 from cache_platform.stores.ledger import STATE, Fence
 from cache_platform.stores.ring import tokens
+from cache_platform.stores.unlogged import Unlogged
 from cache_platform.streams.batches import Batch, Checkpoint, batches
 from cache_platform.streams.messages import DeadLetter
 from cache_platform.streams.updater import Fences, Outcome, Updater
 from cache_platform.users import guard
 from cache_platform.users.events import Asks, asks_of
-from cache_platform.users.fields import APP_VALUE, UPDATE
+from cache_platform.users.fields import APP_VALUE
 from cache_platform.users.rename_queue import RenameQueue
 from cache_platform.users.source import READS_AT_ONCE, Reading
 from cache_platform.users.store import Fresh, UserStore
@@ -35,9 +36,7 @@ class UserUpdater(Updater[Work]):
     def __init__(self, connections: Connections, confirmed: bool = False) -> None:
         super().__init__(connections, confirmed)
         self._store = UserStore(connections)
-        self._updates: list[pl.DataFrame] = []
-        self._app_values: list[pl.DataFrame] = []
-        self._renames = RenameQueue(self._store, self.beside)
+        self._renames = RenameQueue(self._store, self.beside, self.flush)
         self._floor = 0
 
     def topic_address(self) -> tuple[str, str]:
@@ -48,7 +47,8 @@ class UserUpdater(Updater[Work]):
 
     def begin(self) -> None:
         self._store.make_ready()
-        self._tables = self._store.tables()
+        tables = self._store.tables()
+        self._updates, self._app_values = Unlogged(tables.log), Unlogged(tables.app)
 
     def prepare(self, messages: Sequence[Message]) -> Work:
         asks = asks_of(messages, self.settings.profile_producers)
@@ -73,8 +73,8 @@ class UserUpdater(Updater[Work]):
         outcome, removed = Outcome(asks.counts, asks.dead), set[str]()
         if read:
             done = self._store.write(read(), lambda reading: self._removable(reading, removed), fence)
-            self._updates.append(done.updates)
-            self._app_values.append(done.forgotten)
+            self._updates.add(done.updates)
+            self._app_values.add(done.forgotten)
             users, absent, hidden, failed = done.reading
             outcome.counts.update(users_read=len(users), users_removed=len(removed), users_hidden=len(hidden))
             outcome.counts.update(users_not_found=len(absent) - len(removed))
@@ -87,9 +87,8 @@ class UserUpdater(Updater[Work]):
         return outcome
 
     def flush(self) -> None:
-        self._tables.log.append(pl.concat([pl.DataFrame(schema=UPDATE), *self._updates]))
-        self._tables.app.append(pl.concat([pl.DataFrame(schema=APP_VALUE), *self._app_values]))
-        self._updates, self._app_values = [], []
+        self._updates.flush()
+        self._app_values.flush()
 
     def settle(self, fences: Fences, last: bool) -> Counter[str]:
         return self._renames.settle(fences["user"], wait=last)
@@ -132,4 +131,4 @@ class UserUpdater(Updater[Work]):
             values = pl.DataFrame(rows, {c: APP_VALUE[c] for c in ("userid", "field", "ets", "value")}, orient="row")
             values = values.with_columns(tokens(values["userid"]), ticket=pl.lit(self.ledger.take_ticket(), pl.Int64))
             self._store.cache.write_app_values(values, fence)
-            self._app_values.append(values.select(APP_VALUE.names()))
+            self._app_values.add(values.select(APP_VALUE.names()))

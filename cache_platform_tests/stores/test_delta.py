@@ -2,8 +2,9 @@ import polars as pl
 import pytest
 from upath import UPath
 
-from cache_platform.errors import PlatformError
+from cache_platform.errors import OutageError, PlatformError
 from cache_platform.stores.delta import ConflictError, Table
+from cache_platform.stores.unlogged import Unlogged
 
 
 def log(folder):
@@ -34,6 +35,18 @@ def test_a_late_compaction_cannot_bring_back_rows_that_were_erased(tmp_path):
     with pytest.raises(ConflictError):
         updater.rewrite(updater.files, lambda rows: rows)
     assert tokens(tmp_path) == [1]
+
+
+def test_rows_that_a_failed_flush_held_go_with_the_next(tmp_path):
+    unlogged = Unlogged(log(folder := tmp_path / "data"))
+    unlogged.add(pl.DataFrame({"token": [1]}))
+    folder.touch()
+    with pytest.raises(OutageError):
+        unlogged.flush()
+    folder.unlink()
+    unlogged.add(pl.DataFrame({"token": [2]}))
+    unlogged.flush(), unlogged.flush()
+    assert tokens(folder) == [1, 2]
 
 
 def test_a_folder_that_all_share_is_not_made_private(tmp_path):

@@ -12,6 +12,7 @@ from cache_platform.content.updater import ContentUpdater
 from cache_platform.parallel import tuned_for_bulk
 from cache_platform.sandbox.sample_events import audit_event, graph_event
 from cache_platform.stores import compaction
+from cache_platform.stores.delta import Table
 from cache_platform.streams import batches, compacting, consume
 from cache_platform.streams.status import status
 from cache_platform.users.updater import UserUpdater
@@ -198,6 +199,25 @@ def test_a_log_is_compacted_while_its_run_goes_on(world, monkeypatch):
     follow_users(world, monkeypatch, lambda: any(file.rows >= compaction.CROWD for file in store.tables().log.files))
     tickets = store.tables().log.scan().collect()["ticket"].sort().to_list()
     assert tickets == list(range(tickets[0], tickets[-1] + 1))
+
+
+def test_events_go_on_while_the_storage_stalls_and_the_checkpoint_does_not(world, monkeypatch):
+    append, seen = Table.append, []
+
+    def stalled(table, rows, **marks):
+        if table.name == "content_updates" and len(rows) and not seen:
+            world.graph(*nodes("later"))
+            eventually(lambda: "later" in world.entries(), seconds=20)
+            seen.append(status(updater).lag)
+        append(table, rows, **marks)
+
+    monkeypatch.setattr(Table, "append", stalled)
+    monkeypatch.setattr(consume, "FLUSH_SECONDS", 0)
+    world.graph(*nodes("first"))
+    updater = ContentUpdater(world.connections())
+    counts = consume.consume(updater, consume.Follow(datetime.now(UTC) + timedelta(minutes=1), quiet_seconds=2))
+    assert (seen, counts["taken"], status(updater).lag) == ([2], 2, 0)
+    assert sorted(updater.logs()["content"][0].scan().collect()["id"]) == ["first", "later"]
 
 
 def test_a_long_run_does_not_hoard_the_drivers_garbage(world, monkeypatch):

@@ -7,6 +7,7 @@ import pytest
 
 from cache_platform.errors import SupersededError
 from cache_platform.sandbox.sample_events import audit_event
+from cache_platform.stores.delta import Table
 from cache_platform.streams import consume
 from cache_platform.streams.status import status
 from cache_platform.users import rebuild, rename_queue, renames
@@ -198,6 +199,31 @@ def test_events_go_on_while_a_renames_users_are_sought_and_a_second_rename_is_no
     counts = consume.consume(updater, consume.Follow(datetime.now(UTC) + timedelta(minutes=1), quiet_seconds=3))
     assert (searches[0], counts["users_renamed"], updater.has_work_left()) == ([], 5, False)
     assert world.cached("u1")["schoolname"] == "Model School"
+
+
+@pytest.mark.usefixtures("two_schools_with_one_name")
+def test_a_rename_reaches_a_user_whom_the_log_has_yet_to_get(world, monkeypatch):
+    append, held_up = Table.append, threading.Event()
+
+    def slow_append(table, rows, **marks):
+        if table.name == "user_updates" and len(rows) and not held_up.is_set():
+            held_up.set()
+            time.sleep(2)
+        append(table, rows, **marks)
+
+    def rename_once_cached(store, ids):
+        world.put("organisation", {"id": "s1", "orgname": "Model School"})
+        store.source.forget()  # as its event would have made it
+        return renames.stale_users(store, ids)
+
+    monkeypatch.setattr(Table, "append", slow_append)
+    monkeypatch.setattr(rename_queue, "stale_users", rename_once_cached)
+    monkeypatch.setattr(consume, "FLUSH_SECONDS", 0)
+    world.user("newcomer")
+    world.put("user_organisation", {"userid": "newcomer", "organisationid": "s1"})
+    world.audit(audit_event("newcomer"), audit_event("s1", kind="Organisation"))
+    assert "6 users renamed" in world.run("sync", "users")
+    assert world.cached("newcomer")["schoolname"] == "Model School"
 
 
 @pytest.mark.usefixtures("two_schools_with_one_name")
