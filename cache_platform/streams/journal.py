@@ -40,7 +40,8 @@ class Journal:
         if not self.table.files:
             return None
         newest = max(self.table.files, key=lambda file: file.highest.get("ticket", 0))
-        return _entries(self.table.scan(files=[newest]).top_k(1, by="ticket"))[0]
+        # By its number, so that only one row group is read: after upkeep, this file holds a month.
+        return _entries(self.table.scan(files=[newest]).filter(ticket=newest.highest["ticket"]))[0]
 
     def batch(self, cache: str) -> int:
         return self.latest.batches.get(cache, 0) if self.latest else 0
