@@ -3,7 +3,7 @@ from pathlib import Path
 
 from platformdirs import user_state_path
 
-from benchmarks import odd, reports, sensors, streams, ui, users
+from benchmarks import long_runs, odd, reports, sensors, streams, ui, users
 from benchmarks.harness import Bench
 from benchmarks.publish import publish
 from cache_platform.sandbox.sample_users import SampleUsers
@@ -20,12 +20,13 @@ USUAL = [
     sensors.sensors,
     sensors.code_server,
     sensors.checks_under_traffic,
+    long_runs.after_a_day,
     odd.odd_users,
     odd.odd_events,
     odd.content,
     odd.huge_batch,
 ]
-PARTS = {part.__name__: part for part in (*USUAL, users.scale, sensors.hour_change, sensors.busy_half_hour)}
+PARTS = {part.__name__: part for part in (*USUAL, users.scale, sensors.hour_change, long_runs.busy_half_hour)}
 
 parser = argparse.ArgumentParser(
     prog="make bench ARGS=...", description="Measures the product in a sandbox of its own."

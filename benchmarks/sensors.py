@@ -5,7 +5,6 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 
-import polars as pl
 import psutil
 
 from benchmarks import streams
@@ -18,7 +17,6 @@ from cache_platform.sandbox.sample_users import SampleUsers, user_id
 from cache_platform.sandbox.seed import seed_users
 from cache_platform.sandbox.servers import HOST
 from cache_platform.stores.connections import Connections
-from cache_platform.users.tables import UserTables
 
 CHECKED_USERS = 10_000
 
@@ -60,6 +58,20 @@ def traffic(send):
         thread.join()
 
 
+def audit_traffic(bench, topics):
+    def send(numbers):
+        topics.send(topics.audit, (sample_events.audit_event(user_id(n % (bench.users - 1))) for n in numbers))
+
+    return traffic(send)
+
+
+def graph_traffic(bench, topics):
+    def send(numbers):
+        topics.send(topics.graph, (sample_events.content_updated(n % 50_000, n) for n in numbers))
+
+    return traffic(send)
+
+
 @contextmanager
 def sensor_held_back(bench, stream):
     """Once no run follows either topic, poses as one. Pausing the daemon would do too, but ends its code server."""
@@ -75,17 +87,13 @@ def sensors(bench):
     marks = (f"mark {time.time()} {n}." for n in itertools.count())
     with bench.topics() as topics, daemon(bench) as process:
         kinds = {
-            "users": (
-                user_latency,
-                topics.audit,
-                lambda n: sample_events.audit_event(user_id(n % (bench.users - 1))),
-            ),
-            "content": (content_latency, topics.graph, lambda n: sample_events.content_updated(n % 50_000, n)),
+            "users": (user_latency, topics.audit, audit_traffic),
+            "content": (content_latency, topics.graph, graph_traffic),
         }
-        for name, (latency, topic, event) in kinds.items():
+        for name, (latency, _, events) in kinds.items():
             idle = latency(bench, topics, next(marks))
             bench.report(f"Sensor, {name}: event to cache from idle", f"{idle:.1f} s", "under 15 s", 15 / idle)
-            with traffic(lambda numbers: topics.send(topic, map(event, numbers))):  # noqa: B023
+            with events(bench, topics):
                 late = p99([latency(bench, topics, next(marks)) for _ in range(200)])
             bench.report(f"Sensor, {name}: p99 at 1,000 events/s", f"{late:.2f} s", "under 0.5 s", 0.5 / late)
 
@@ -123,40 +131,6 @@ def hour_change(bench):
     bench.report(
         "Sensor, content: event to cache at the change of hour", f"{longest:.1f} s", "under 15 s", 15 / longest
     )
-
-
-def busy_half_hour(bench):
-    """One run under steady traffic, with a school renamed each minute. What piles up shows only with time."""
-    bench.empty()
-    bench.with_user_table()
-    with Connections(bench.settings) as connections:
-        users = UserTables(connections.root).base.scan()
-        schools, waits = users.select(pl.col("schoolid").drop_nulls().head(30)).collect().to_series(), []
-
-    def send(numbers):
-        topics.send(topics.audit, (sample_events.audit_event(user_id(n % (bench.users - 1))) for n in numbers))
-
-    with bench.topics() as topics, running(bench, "cache-platform", "sync", "users", "--follow", ready="") as run:
-        user_latency(bench, topics, str(time.time()))
-        with traffic(send):
-            for school in schools:
-                bench.database.insert("sunbird", "organisation", [{"id": school, "orgname": f"School {time.time()}"}])
-                topics.send(topics.audit, [sample_events.audit_event(school, kind="Organisation")])
-                minute, until = [], time.monotonic() + 60
-                while time.monotonic() < until:
-                    minute.append(user_latency(bench, topics, str(time.time())))
-                waits += minute
-                print(f"  longest wait {max(minute):.2f} s; {(size := megabytes(run)):,.0f} MB", flush=True)
-    late = p99(waits)
-    bench.report(
-        "`sync --follow`, users: half an hour at 1,000 events/s",
-        f"p99 {late:.2f} s, longest {max(waits):.1f} s; {size:,.0f} MB at the end",
-        "p99 under 0.5 s",
-        0.5 / late,
-    )
-    bench.run("sync", "users")
-    bench.report("`check users` after that", f"{bench.run('check', 'users')}; no drift")
-    bench.empty()
 
 
 def code_server(bench):
