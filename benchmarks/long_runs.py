@@ -10,7 +10,7 @@ from deltalake import DeltaTable
 
 from benchmarks.daemon import running
 from benchmarks.harness import megabytes, p99
-from benchmarks.sensors import audit_traffic, content_latency, traffic, user_latency
+from benchmarks.sensors import audit_traffic, content_latency, graph_traffic, user_latency
 from cache_platform.sandbox import sample_events
 from cache_platform.stores.connections import Connections
 from cache_platform.streams.consume import FLUSH_SECONDS
@@ -30,11 +30,7 @@ def latencies(latency, bench, topics, seconds):
 
 def traffic_with_a_hot_entry(bench, topics):
     """Every fiftieth event is for entry 0."""
-
-    def send(numbers):
-        topics.send(topics.graph, (sample_events.content_updated(n % 50_000 if n % 50 else 0, n) for n in numbers))
-
-    return traffic(send)
+    return graph_traffic(bench, topics, lambda n: n % 50_000 if n % 50 else 0)
 
 
 def add_a_day_of_commits(bench):

@@ -65,9 +65,9 @@ def audit_traffic(bench, topics):
     return traffic(send)
 
 
-def graph_traffic(bench, topics):
+def graph_traffic(bench, topics, entry=lambda n: n % 50_000):
     def send(numbers):
-        topics.send(topics.graph, (sample_events.content_updated(n % 50_000, n) for n in numbers))
+        topics.send(topics.graph, (sample_events.content_updated(entry(n), n) for n in numbers))
 
     return traffic(send)
 
