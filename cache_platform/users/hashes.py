@@ -43,13 +43,16 @@ def escaped(text: pl.Expr) -> pl.Expr:
     return text.str.replace(_BRACKET, r"${1}\${2}")
 
 
+_AS_TEXT = pl.col(*CACHED).cast(pl.String)
+_FIRST_BYTES = pl.col(filter(is_text, CACHED)).cast(pl.Binary).bin.get(0, null_on_oob=True)
+# Hardly any value does, and comparing first letters is far cheaper than a regular expression.
+_MAY_NEED_ESCAPING = _FIRST_BYTES.is_in([*range(0x21), *b"[{"]).any()
+
+
 def cache_values(users: pl.DataFrame) -> pl.DataFrame:
     """Each cached field as the text that Redis holds."""
-    values = users.select(pl.col(*CACHED).cast(pl.String))
-    texts = values.select(name for name in CACHED if is_text(name))
-    # Hardly any value needs it, and comparing first letters is far cheaper than a regular expression.
-    may_need = pl.all().cast(pl.Binary).bin.get(0, null_on_oob=True).is_in([*range(0x21), *b"[{"])
-    needs = texts.select(may_need.any()).row(0, named=True)
+    values = users.select(_AS_TEXT)
+    needs = values.select(_MAY_NEED_ESCAPING).row(0, named=True)
     return values.with_columns(escaped(pl.col(name)) for name, needed in needs.items() if needed)
 
 
@@ -64,11 +67,11 @@ def hset_arguments(users: pl.DataFrame) -> pl.DataFrame:
     The login type is left out: it is ordered by the event's time and not by ticket, so it is written apart.
     """
     values = cache_values(users).drop("userlogintype")
-    values = values.select(column.name for column in values if column.null_count() < len(values))
     others = {text: other_framework_fields(text) for text in users["framework_other"].drop_nulls().unique()}
     other_pairs = {t: _CRLF.join(_bulk(x) for pair in fields.items() for x in pair) for t, fields in others.items()}
     other = pl.lit(users["framework_other"])
-    pairs = [part for c in values for part in (_heading(c, _bulk(c.name) + _CRLF), pl.col(c.name))]
+    present = {name: longest for name, longest in _longest(values).items() if longest is not None}
+    pairs = [part for name in present for part in (_heading(name, present[name], _bulk(name) + _CRLF), name)]
     return values.select(
         pairs=pl.concat_str(
             *pairs,
@@ -99,7 +102,8 @@ def readback_commands(keys: Sequence[bytes]) -> bytes:
 def readback_replies(users: pl.DataFrame) -> pl.Series:
     """What Redis answers to those for each user, if the hash is as we would write it and has no other field."""
     values = cache_values(users)
-    items = [part for column in values for part in (_heading(column).fill_null("$-1"), pl.col(column.name))]
+    longest = _longest(values)
+    items = [part for name in CACHED for part in (_heading(name, longest[name] or 0).fill_null("$-1"), name)]
     size = ":" + pl.sum_horizontal(pl.all().is_not_null()).cast(pl.String)
     replies = pl.concat_str(pl.lit(f"*{len(CACHED)}"), *items, size, pl.lit(""), separator=_CRLF, ignore_nulls=True)
     return values.select(replies.cast(pl.Binary)).to_series()
@@ -109,17 +113,22 @@ def _bulk(text: str) -> str:
     return f"${len(text.encode())}{_CRLF}{text}"
 
 
-def _heading(values: pl.Series, before: str = "") -> pl.Series:
+def _longest(values: pl.DataFrame) -> dict[str, int | None]:
+    """By field, in bytes. All in one query, since a query costs more than a small batch's rows do."""
+    return values.select(pl.all().str.len_bytes().max()).row(0, named=True)
+
+
+def _heading(field: str, longest: int, before: str = "") -> pl.Expr:
     """What goes before each value: this text, then the value's length. Null where there is no value."""
-    lengths = values.str.len_bytes()
-    if lengths.gt(_USUAL_LENGTHS - 1).any():
-        return f"{before}$" + lengths.cast(pl.String)
-    return _usual_headings(before).gather(lengths)
+    if longest < _USUAL_LENGTHS:
+        return _usual_heading(field, before)
+    return pl.lit(f"{before}$") + pl.col(field).str.len_bytes().cast(pl.String)
 
 
 @cache
-def _usual_headings(before: str) -> pl.Series:
-    return pl.Series([f"{before}${length}" for length in range(_USUAL_LENGTHS)])
+def _usual_heading(field: str, before: str) -> pl.Expr:
+    headings = pl.Series([f"{before}${length}" for length in range(_USUAL_LENGTHS)])
+    return pl.lit(headings).gather(pl.col(field).str.len_bytes())
 
 
 def meaning(field: str, text: str | None) -> Any:

@@ -29,6 +29,14 @@ def test_only_the_hashes_that_differ_are_written(world, command):
     assert world.all_cached() == right
 
 
+@pytest.mark.parametrize("name", ["x" * 511, "x" * 512, "अ" * 200], ids=["511 bytes", "512 bytes", "600 bytes"])
+def test_a_long_value_is_written_whole_and_then_left_alone(world, name):
+    world.user("long", lastname=name), world.user("short", lastname="Rao"), world.user("none")
+    world.run("rebuild")
+    assert [world.cached(user).get("lastname") for user in ("long", "short", "none")] == [name, "Rao", None]
+    assert written_by(world, "rebuild") == set()
+
+
 def test_a_new_key_of_the_framework_reaches_a_hash_that_is_otherwise_right(world):
     world.user("u")
     world.run("rebuild")
