@@ -17,6 +17,7 @@ from cache_platform.stores.redis import OURS, Redis
 STATE = f"{OURS}state"
 FORMAT = 1
 LEASE_SECONDS = 12
+TICKETS_SKIPPED = 1_000_000  # after a loss: a writer from before it may yet log rows with the next few
 
 # Begins every script that writes entries. ARGV[1..3] are a `Fence`'s arguments, or blank for a writer with no lease.
 FENCED = f"""
@@ -32,7 +33,10 @@ VERIFY = f"{FENCED} if fenced_out() then return superseded() end"
 _NOTE = f"{VERIFY} redis.call('HSET', STATE, unpack(ARGV, 4))"
 _CATCH_UP = f"""{FENCED}
 for i, field in ipairs({{'ticket', 'batch'}}) do
-  if number(field) < tonumber(ARGV[i]) then redis.call('HSET', STATE, field, ARGV[i], 'restore_due', ARGV[3]) end
+  if number(field) < tonumber(ARGV[i]) then
+    redis.call('HSET', STATE, field, ARGV[i], 'restore_due', ARGV[3])
+    redis.call('HINCRBY', STATE, 'ticket', {TICKETS_SKIPPED})
+  end
 end
 redis.call('HSET', STATE, 'format', {FORMAT})
 """

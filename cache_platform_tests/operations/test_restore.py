@@ -1,7 +1,9 @@
 from kafka import TopicPartition
 
+from cache_platform.content.updater import ContentUpdater
 from cache_platform.operations import caches
 from cache_platform.sandbox.sample_events import audit_event, graph_event
+from cache_platform_tests.messages import messages
 
 
 def everything(world):
@@ -57,6 +59,20 @@ def test_an_old_snapshot_is_noticed_and_restored_before_more_is_consumed(world):
     world.audit(audit_event("u", producer="app", cdata=[("UserRole", "late")], ets=1))
     world.run("sync", "users")
     assert world.cached("u")["userlogintype"] == "second"
+
+
+def test_rows_that_are_logged_late_from_before_a_loss_do_not_undo_what_came_after(world):
+    world.graph(graph_event("do_1", {"name": "first"}))
+    world.run("sync", "content")
+    stalled = ContentUpdater(world.connections())
+    for n in range(10):
+        stalled.write(stalled.prepare(messages(graph_event("do_1", {"name": str(n)}))), {})
+    world.content_db.flushall()
+    world.graph(graph_event("do_1", operation="DELETE"))
+    world.run("sync", "content")
+    stalled.flush()
+    world.run("restore", "content")
+    assert world.entries() == {}
 
 
 def test_one_deployments_tables_never_reach_anothers_cache_but_do_reach_an_empty_redis(world):
