@@ -52,15 +52,18 @@ def has_reached(at: Checkpoint, wanted: Bounds) -> bool:
     return at.topic_id != wanted.topic_id or not lag(wanted.end, at.offsets)
 
 
-def wait_until_logged(updater: Updater[Any]) -> bool:
+def wait_until_logged(updater: Updater[Any], and_settled: bool = False) -> bool:
     """Wait until all that the topic holds now has been taken in. False if nobody seems to be doing that."""
     time.sleep(0.5)  # an event follows its change by a moment
     if not updater.is_configured():
         return True
     wanted, began = status(updater), time.monotonic()
-    while not has_reached(status(updater).start, wanted.bounds):
-        if time.monotonic() - began > (60 if updater.is_running() else 15):  # a sensor starts a run within 15 s
-            return False
+    while not (logged := has_reached(status(updater).start, wanted.bounds)) or (
+        and_settled and updater.has_work_left()
+    ):
+        is_running = updater.is_running()
+        if time.monotonic() - began > (60 if is_running else 15):  # a sensor starts a run within 15 s
+            return logged and is_running
         time.sleep(0.5)
     return True
 

@@ -31,6 +31,8 @@ _COMPARED_AT_ONCE = 500  # users; one that differs has them all parsed
 _TRIED = 50  # users, to tell whether most hashes are right
 TOUCHED = f"{OURS}touched"  # id -> ticket, for users written since the last rebuild
 APP = f"{OURS}app"  # "<field>:<id>" -> "<ets> <value>", the newest that the app has said
+REMOVED = f"{OURS}removed:"  # one key for each user who was removed lately
+REMOVALS_REMEMBERED = 14 * 86_400  # seconds
 STAGE = f"{OURS}stage:"  # exists only inside a transaction
 WRITTEN_FROM = (*CACHED, "framework_other", "ticket", "gone")  # the columns of `UPDATE` that a write needs
 
@@ -62,6 +64,7 @@ for i = 4, #ARGV, 3 do
       if not guest then
         redis.call('DEL', key)
         redis.call('HDEL', '{APP}', 'userlogintype:' .. id, 'usersignintype:' .. id)
+        if #fields > 0 then redis.call('SET', '{REMOVED}' .. id, '', 'EX', {REMOVALS_REMEMBERED}) end
         removed[#removed + 1] = id
       end
     else
@@ -205,6 +208,13 @@ class UserCache:
             self.redis.call("EVAL", _SAY, 0, *fence_arguments(fence), *(x for row in chunk.rows() for x in row))
             if fence:
                 fence.batch += 1
+
+    def lately_removed(self, ids: Sequence[str]) -> set[str]:
+        """Those of these distinct users whose profile was removed, and has not come back."""
+        keys = [REMOVED + user for user in ids]
+        marks = chain.from_iterable(self.redis.call("MGET", *chunk) for chunk in chunks(keys, KEYS_PER_CALL))
+        marked = [KEY_PREFIX + user for user, mark in zip(ids, marks, strict=True) if mark is not None]
+        return {key.removeprefix(KEY_PREFIX) for key in self.redis.absent(marked)}
 
     def ids(self) -> Iterator[list[str]]:
         for keys in self.redis.keys(f"{KEY_PREFIX}*"):

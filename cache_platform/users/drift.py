@@ -36,7 +36,7 @@ def check(store: UserStore, sampled: bool = False) -> Findings:
         findings = confirmed(
             first_reading,
             lambda ids: compare(store, ids),
-            lambda: wait_until_logged(updater),
+            lambda: wait_until_logged(updater, and_settled=True),  # the checkpoint passes a rename before its users do
             tables.base.root,
             store.name,
         )

@@ -140,7 +140,9 @@ class UserStore:
             removed = self.cache.write(updates, fence)
         except BelowFloorError:
             return self.write(fresh.again(), removable, fence)
-        return Refreshed(updates, stamped(removed, fresh.ticket, APP_VALUE), fresh.reading)
+        # Not the reading's ticket: the removal also took what the app has said since then.
+        forgotten = stamped(removed, self.ledger.take_ticket() if removed else 0, APP_VALUE)
+        return Refreshed(updates, forgotten, fresh.reading)
 
     def refresh(self, ids: Sequence[str], most_removals: float = 0, fence: Fence | None = None) -> Counter[str]:
         """Read these users again, into the cache and the log. Those whom the source lacks go, up to a number."""

@@ -70,8 +70,9 @@ class UserUpdater(Updater[Work]):
 
     def write(self, work: Work, fences: Fences) -> Outcome:
         (asks, read), fence = work, fences.get("user")
-        outcome, removed = Outcome(asks.counts, asks.dead), set[str]()
+        outcome = Outcome(asks.counts, asks.dead)
         if read:
+            removed = set[str]()
             done = self._store.write(read(), lambda reading: self._removable(reading, removed), fence)
             self._updates.add(done.updates)
             self._app_values.add(done.forgotten)
@@ -81,7 +82,7 @@ class UserUpdater(Updater[Work]):
             blamed = {id(m): (m, why) for user, why in failed.items() for m in asks.to_read[user]}
             outcome.dead += [DeadLetter.of(m, f"the API fails on this user: {why}") for m, why in blamed.values()]
             outcome.counts["applied"] -= len(blamed)
-        self._write_app_values([(*key, *said) for key, said in asks.app_values.items() if key[0] not in removed], fence)
+        self._write_app_values(asks, fence)
         if asks.renamed:
             self._renames.add(asks.renamed)
         return outcome
@@ -126,8 +127,10 @@ class UserUpdater(Updater[Work]):
             self._store.cache.redis.call("HSET", STATE, "removals", excess)
         return reading.absent
 
-    def _write_app_values(self, rows: list[tuple[str, str, int, str]], fence: Fence | None) -> None:
-        if rows:
+    def _write_app_values(self, asks: Asks, fence: Fence | None) -> None:
+        # A replay, or a phone that syncs late, would bring a removed user back as a guest.
+        removed = self._store.cache.lately_removed(list({user for user, _ in asks.app_values}))
+        if rows := [(*key, *said) for key, said in asks.app_values.items() if key[0] not in removed]:
             values = pl.DataFrame(rows, {c: APP_VALUE[c] for c in ("userid", "field", "ets", "value")}, orient="row")
             values = values.with_columns(tokens(values["userid"]), ticket=pl.lit(self.ledger.take_ticket(), pl.Int64))
             self._store.cache.write_app_values(values, fence)

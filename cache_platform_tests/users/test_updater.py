@@ -1,5 +1,6 @@
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
@@ -10,7 +11,7 @@ from cache_platform.sandbox.sample_events import audit_event
 from cache_platform.stores.delta import Table
 from cache_platform.streams import consume
 from cache_platform.streams.status import status
-from cache_platform.users import rebuild, rename_queue, renames
+from cache_platform.users import drift, rebuild, rename_queue, renames
 from cache_platform.users.cassandra_source import CassandraSource
 from cache_platform.users.store import UserStore
 from cache_platform.users.updater import UserUpdater
@@ -129,6 +130,41 @@ def test_a_deleted_user_is_scrubbed_for_good_and_only_the_source_decides(world):
         world.run("restore", "users")
 
 
+def test_a_removal_forgets_the_role_of_the_batch_before(world, monkeypatch):
+    world.user("u"), world.user("other")
+    world.run("rebuild")
+    world.remove("u")
+    read, second_is_read = UserStore.read, threading.Event()
+
+    def second_batch_first(store, ids, *others):
+        assert "u" in ids or second_is_read.wait(30)
+        fresh = read(store, ids, *others)
+        second_is_read.set()
+        return fresh
+
+    monkeypatch.setattr(CassandraSource, "batch_size", 2)
+    monkeypatch.setattr(UserStore, "read", second_batch_first)
+    world.audit(audit_event("other"), from_app("u", UserRole="teacher"), audit_event("u"))
+    world.run("sync", "users")
+    world.run("restore", "users")
+    assert set(world.all_cached()) == {"other"}
+
+
+def test_a_late_or_replayed_role_does_not_bring_a_removed_user_back_as_a_guest(world):
+    world.user("u")
+    world.run("rebuild")
+    world.remove("u")
+    for events in ([from_app("u", UserRole="teacher"), audit_event("u")], [from_app("u", SignupType="sso")]) * 2:
+        world.audit(*events)
+        world.run("sync", "users")
+    world.run("restore", "users")
+    assert world.all_cached() == {}
+    world.user("u")
+    world.audit(audit_event("u", cdata=[("UserRole", "parent")]))
+    world.run("sync", "users")
+    assert world.cached("u")["userlogintype"] == "parent"
+
+
 def test_an_emptied_table_does_not_empty_the_cache_event_by_event(world):
     ids = world.sample(150)
     world.run("rebuild")
@@ -224,6 +260,21 @@ def test_a_rename_reaches_a_user_whom_the_log_has_yet_to_get(world, monkeypatch)
     world.audit(audit_event("newcomer"), audit_event("s1", kind="Organisation"))
     assert "6 users renamed" in world.run("sync", "users")
     assert world.cached("newcomer")["schoolname"] == "Model School"
+
+
+@pytest.mark.usefixtures("two_schools_with_one_name")
+def test_a_check_waits_for_a_renames_users(world, monkeypatch):
+    def slow_search(store, ids):
+        time.sleep(3)
+        return renames.stale_users(store, ids)
+
+    monkeypatch.setattr(rename_queue, "stale_users", slow_search)
+    world.put("organisation", {"id": "s1", "orgname": "Model School"})
+    world.audit(audit_event("s1", kind="Organisation"))
+    with ThreadPoolExecutor(1) as beside:
+        run = beside.submit(consume.consume, UserUpdater(world.connections()))
+        assert drift.check(world.store()).drifted == 0
+    assert run.result()["users_renamed"] == 5
 
 
 @pytest.mark.usefixtures("two_schools_with_one_name")
