@@ -42,32 +42,35 @@ class DialcodeLookup:
         """Store the answers that have come, and ask for more."""
         counts = Counter[str]()
         while not self._asked or wait or self._asked.done():
-            if self._asked:
-                counts.update(self._store_answers(self._asked.result(), fence))
-                self._asked = None
-            if time.monotonic() < self._retry_at or not (
-                codes := self._redis.call("SRANDMEMBER", WANTED, CODES_AT_ONCE)
-            ):
+            answers, self._asked = self._asked.result() if self._asked else {}, None
+            if not answers and (self._is_resting() or not self.has_work_left()):
                 break
-            self._asked = self._thread.submit(self.ask, [code.decode() for code in codes])
+            counts.update(self._merge(answers, fence))
+            self._asked = self._thread.submit(self._log_and_ask, answers)
         return counts
 
     def ask(self, codes: list[str]) -> Answers:
         paths = {path_segment(code): code for code in codes}
         return {paths[path]: answer for path, answer in self._api.get(list(paths), attempts=1, timeout=5).items()}
 
-    def _store_answers(self, answers: Answers, fence: Fence) -> Counter[str]:
+    def _is_resting(self) -> bool:
+        return time.monotonic() < self._retry_at
+
+    def _merge(self, answers: Answers, fence: Fence) -> Counter[str]:
         found = {code: answer for code, answer in answers.items() if isinstance(answer, dict)}
-        done = [code for code, answer in answers.items() if not isinstance(answer, CallFailedError)]
-        changes = {code: [Change(encode(answer), INHERITED, code, None)] for code, answer in found.items()}
-        self._store.merge(changes, fence)
-        self._store.flush()
-        if done:
-            self._redis.call("SREM", WANTED, *done)
-        if len(done) < len(answers):
+        self._store.merge({code: [Change(encode(a), INHERITED, code, None)] for code, a in found.items()}, fence)
+        if failed := sum(isinstance(answer, CallFailedError) for answer in answers.values()):
             self._retry_at = time.monotonic() + RETRY_SECONDS
-        counts = {"fetched": len(found), "unknown": len(done) - len(found), "to_try_again": len(answers) - len(done)}
+        counts = {"fetched": len(found), "unknown": len(answers) - len(found) - failed, "to_try_again": failed}
         return Counter({f"dialcodes/{name}": count for name, count in counts.items()})
+
+    def _log_and_ask(self, merged: Answers) -> Answers:
+        """A code stays wanted until the log has it."""
+        if done := [code for code, answer in merged.items() if not isinstance(answer, CallFailedError)]:
+            self._store.flush()
+            self._redis.call("SREM", WANTED, *done)
+        codes = [] if self._is_resting() else self._redis.call("SRANDMEMBER", WANTED, CODES_AT_ONCE)
+        return self.ask([code.decode() for code in codes])
 
 
 def _interpret(status: int, body: bytes) -> Properties | None:

@@ -72,13 +72,6 @@ def _leased(updater: Updater[Any]) -> Iterator[bool]:
         yield True
 
 
-class _Flush(NamedTuple):
-    hour: datetime
-    entry: Entry
-    dead: list[DeadLetter]
-    flood: int
-
-
 class _Run:
     def __init__(self, updater: Updater[Any], flusher: Executor, flushed: Callable[[], None]) -> None:
         updater.begin()
@@ -91,9 +84,10 @@ class _Run:
         self._total = Counter[str]()
         self._held, self._held_bytes = Outcome(Counter(expired=self._status.expired)), 0
         self._held_since = datetime.now(UTC)
-        self._flood = 0 if updater.confirmed else updater.ledger.number("flood")
+        latest = self._status.latest  # as with the checkpoint, Redis has only a copy
+        self._flood = latest.flood if latest and latest.flood is not None else updater.ledger.number("flood")
         self._flusher = flusher
-        self._flushing: Future[_Flush] | None = None
+        self._flushing: Future[Entry] | None = None
 
     def until(self, wanted: Status, follow: Follow | None) -> Counter[str]:
         updater, moved_at = self._updater, time.monotonic()
@@ -166,25 +160,25 @@ class _Run:
         if counts or not before or before.checkpoint != self._checkpoint:
             gap = Gap(counts["expired"], updater.ledger.take_ticket()) if counts["expired"] else before and before.gap
             reached = {cache: fence.batch for cache, fence in self._fences.items()}
-            entry = Entry(self._checkpoint, reached, dict(counts), self._lag, datetime.now(UTC), gap or None)
-            flush = _Flush(hour_of(self._held_since), entry, self._held.dead, 0 if updater.confirmed else self._flood)
-            self._flushing = self._flusher.submit(self._log, flush)
+            flood = 0 if updater.confirmed else self._flood
+            entry = Entry(self._checkpoint, reached, dict(counts), self._lag, datetime.now(UTC), gap or None, flood)
+            self._flushing = self._flusher.submit(self._log, hour_of(self._held_since), entry, self._held.dead)
         self._held, self._held_bytes, self._held_since = Outcome(), 0, datetime.now(UTC)
 
-    def _log(self, flush: _Flush) -> _Flush:
+    def _log(self, hour: datetime, entry: Entry, dead: list[DeadLetter]) -> Entry:
         """Rows of later batches may go along. That does no harm, since a replay changes nothing."""
         updater = self._updater
         updater.flush()
-        updater.dead_letters.add(flush.dead)
-        self._journal.record(flush.hour, flush.entry)
-        updater.topic.commit(f"{updater.settings.env}-cache-platform-{updater.name}", flush.entry.checkpoint.offsets)
-        return flush
+        updater.dead_letters.add(dead)
+        self._journal.record(hour, entry)
+        updater.topic.commit(f"{updater.settings.env}-cache-platform-{updater.name}", entry.checkpoint.offsets)
+        return entry
 
     def _end_flush(self) -> None:
         """Between two batches, since a fence is good only then."""
         if self._flushing:
-            flush, self._flushing = self._flushing.result(), None
-            checkpoint = msgspec.json.encode(flush.entry.checkpoint).decode()
-            self._fences[self._updater.caches[0]].note(checkpoint=checkpoint, flood=flush.flood)
-            self._total.update(flush.entry.counts)
+            entry, self._flushing = self._flushing.result(), None
+            checkpoint = msgspec.json.encode(entry.checkpoint).decode()
+            self._fences[self._updater.caches[0]].note(checkpoint=checkpoint, flood=entry.flood or 0)
+            self._total.update(entry.counts)
             self._flushed()

@@ -29,6 +29,7 @@ class Entry(msgspec.Struct, frozen=True):
     lag: int
     at: datetime
     gap: Gap | None = None  # the latest, carried from row to row
+    flood: int | None = None  # dead letters in excess of good messages
 
 
 class Journal:

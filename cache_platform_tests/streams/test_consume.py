@@ -3,16 +3,19 @@ import itertools
 import json
 import signal
 from datetime import UTC, datetime, timedelta
+from unittest.mock import Mock
 
 import pytest
 from cassandra.cluster import ResponseFuture
 from kafka import KafkaProducer, TopicPartition
 
 from cache_platform.content.updater import ContentUpdater
+from cache_platform.errors import OutageError
 from cache_platform.parallel import tuned_for_bulk
 from cache_platform.sandbox.sample_events import audit_event, graph_event
 from cache_platform.stores import compaction
 from cache_platform.stores.delta import Table
+from cache_platform.stores.ledger import Fence
 from cache_platform.streams import batches, compacting, consume
 from cache_platform.streams.status import status
 from cache_platform.users.updater import UserUpdater
@@ -49,6 +52,16 @@ def test_a_flood_halts_one_updater_and_not_the_other(world):
     assert "is flooded with bad messages" in world.fail("sync")
     assert set(world.entries()) == {"a"}
     assert "1,100 dead letters" in world.run("sync", "users", "--confirm")
+
+
+def test_a_flood_is_counted_across_a_run_that_dies_just_after_its_checkpoint(world, monkeypatch):
+    world.graph(*[b"{oops"] * 900)
+    with monkeypatch.context() as dying:
+        dying.setattr(Fence, "note", Mock(side_effect=OutageError("Redis is away.")))
+        world.fail("sync", "content")
+    world.graph(*[b"{oops"] * 200)
+    assert status(ContentUpdater(world.connections())).lag == 200
+    assert "is flooded with bad messages" in world.fail("sync", "content")
 
 
 def test_an_outage_leaves_the_checkpoint_where_it_was(world):
@@ -218,6 +231,24 @@ def test_events_go_on_while_the_storage_stalls_and_the_checkpoint_does_not(world
     counts = consume.consume(updater, consume.Follow(datetime.now(UTC) + timedelta(minutes=1), quiet_seconds=2))
     assert (seen, counts["taken"], status(updater).lag) == ([2], 2, 0)
     assert sorted(updater.logs()["content"][0].scan().collect()["id"]) == ["first", "later"]
+
+
+def test_events_go_on_while_fetched_dial_codes_are_logged(world, monkeypatch):
+    append, still_wanted = Table.append, []
+
+    def stalled(table, rows, **marks):
+        if table.name == "dialcode_updates" and len(rows) and not still_wanted:
+            world.graph(*nodes("later"))
+            eventually(lambda: "later" in world.entries(), seconds=20)
+            still_wanted.append(updater.has_work_left())
+        append(table, rows, **marks)
+
+    monkeypatch.setattr(Table, "append", stalled)
+    monkeypatch.setattr(consume, "FLUSH_SECONDS", 0)
+    world.graph(graph_event("do_1", {"dialcodes": ["NEW1"]}))
+    updater = ContentUpdater(world.connections())
+    counts = consume.consume(updater, consume.Follow(datetime.now(UTC) + timedelta(minutes=1), quiet_seconds=2))
+    assert (still_wanted, counts["dialcodes/fetched"], updater.has_work_left()) == ([True], 1, False)
 
 
 def test_a_long_run_does_not_hoard_the_drivers_garbage(world, monkeypatch):
