@@ -28,6 +28,7 @@ from cache_platform.users.tables import UserTables, stamped
 
 INHERITED_ETS = -1  # older than any event
 FILL_THREADS = 6  # enough to keep Redis's one thread busy; each more costs memory, and makes its readers wait longer
+_NOBODY = APP_VALUE.to_frame()
 
 
 class Fresh(NamedTuple):
@@ -134,14 +135,15 @@ class UserStore:
         self, fresh: Fresh, removable: Callable[[Reading], Sequence[str]], fence: Fence | None = None
     ) -> Refreshed:
         """Write what was read to the cache. `removable` picks the absent users to remove."""
-        found = conformed(fresh.reading.users.with_columns(ticket=fresh.ticket, gone=False), UPDATE)
-        updates = pl.concat([found, stamped(removable(fresh.reading), fresh.ticket, UPDATE)])
+        updates = conformed(fresh.reading.users.with_columns(ticket=fresh.ticket, gone=False), UPDATE)
+        if gone := removable(fresh.reading):
+            updates = pl.concat([updates, stamped(gone, fresh.ticket, UPDATE)])
         try:
             removed = self.cache.write(updates, fence)
         except BelowFloorError:
             return self.write(fresh.again(), removable, fence)
         # Not the reading's ticket: the removal also took what the app has said since then.
-        forgotten = stamped(removed, self.ledger.take_ticket() if removed else 0, APP_VALUE)
+        forgotten = stamped(removed, self.ledger.take_ticket(), APP_VALUE) if removed else _NOBODY
         return Refreshed(updates, forgotten, fresh.reading)
 
     def refresh(self, ids: Sequence[str], most_removals: float = 0, fence: Fence | None = None) -> Counter[str]:

@@ -76,7 +76,5 @@ def newest_app_values(values: pl.LazyFrame) -> pl.LazyFrame:
 
 def stamped(ids: Sequence[str], ticket: int, schema: pl.Schema) -> pl.DataFrame:
     """Rows that hold nothing but an id: in the log they say that the user is gone, in the app's table to forget."""
-    if not ids:  # as in nearly every batch
-        return schema.to_frame()
     users = pl.DataFrame({"userid": ids}, {"userid": pl.String})
     return conformed(users.with_columns(tokens(users["userid"]), ticket=ticket, gone=True), schema)
