@@ -2,7 +2,6 @@
 
 import sys
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option, prompt
@@ -17,13 +16,16 @@ def report(
     org: Annotated[
         str | None, Option(metavar="ID", help="Who asks. By default the course's own; userinfo must name it.")
     ] = None,
-    out: Annotated[Path | None, Option(metavar="DIR", help="By default `reports` in the data directory.")] = None,
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="A folder or an s3:// URL. By default `reports` in the data directory.")
+    ] = None,
 ) -> None:
     """Make an exhaust report for one batch, several or all."""
     from pydantic import SecretStr
 
     from cache_platform.cli.running import print_table, run
     from cache_platform.settings import load_settings
+    from cache_platform.stores.delta import folder_at
 
     settings = load_settings()
     if kind == "userinfo" and org and not settings.report_password and sys.stdin.isatty():
@@ -33,7 +35,7 @@ def report(
         "batches": batch or [],
         "all_batches": every,
         "org": org,
-        "out": out and str(out.absolute()),
+        "out": out and str(folder_at(out, "--out")),
     }
     ran = run("make_reports", {"write_reports": {"config": config}}, settings)
     if made := ran.materialised.get("exhaust_reports"):

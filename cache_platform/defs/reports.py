@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 import dagster as dg
 from pydantic import Field
-from upath import UPath
 
 from cache_platform.defs import metadata, sources
 from cache_platform.defs.resources import Connected
@@ -15,7 +14,7 @@ from cache_platform.errors import PlatformError
 from cache_platform.reports import files, inputs
 from cache_platform.reports.columns import COLUMNS, Kind
 from cache_platform.reports.courses import read_batches
-from cache_platform.stores.delta import make_folder
+from cache_platform.stores.delta import folder_at, make_folder
 
 FEW = 0.01  # of all learners
 _DESCRIPTIONS: dict[Kind, str] = {
@@ -85,7 +84,7 @@ def exhaust_inputs(context: dg.AssetExecutionContext, connections: Connected) ->
     """Whichever of the three are selected share one scan."""
     began, checks = time.time(), context.selected_asset_check_keys
     kinds = [kind for kind in COLUMNS if _key(kind) in {*context.selected_asset_keys, *(c.asset_key for c in checks)}]
-    for kind, counts in inputs.build(connections, read_batches(connections), kinds).items():
+    for kind, (_, counts) in inputs.build(connections, read_batches(connections), kinds).items():
         if _key(kind) in context.selected_asset_keys:
             yield dg.MaterializeResult(asset_key=_key(kind), metadata=metadata.rate(counts["rows"], began))
         yield from (v for v in verdicts(kind, counts) if dg.AssetCheckKey(_key(kind), v.check_name or "") in checks)
@@ -106,22 +105,24 @@ def write_reports(context: dg.OpExecutionContext, config: Report, connections: C
     """Bring the input table up to date, then write a file for each batch."""
     if bool(config.batches) == config.all_batches:
         raise PlatformError("Name some batches, or ask for all of them, but not both.")
+    if (org := config.org and config.org.strip()) == "":  # as from an unset variable; the course's own sees everyone
+        raise PlatformError("The organisation that asks is blank. Give its id, or leave it out for the course's own.")
     if config.kind == "userinfo":
-        if not (config.org or "").strip():
+        if not org:
             raise PlatformError(
                 "A userinfo report must name the organisation that asks for it: consent is given to one."
             )
         connections.settings.need("report_password")
-    out = UPath(config.out) if config.out else make_folder(connections.root, files.FOLDER)
-    request, known = files.Request(config.kind, (config.org or "").strip() or None, out), read_batches(connections)
+    out = folder_at(config.out, "`out`") if config.out else make_folder(connections.root, files.FOLDER)
+    request, known = files.Request(config.kind, org, out), read_batches(connections)
     batches, failed = files.chosen(request, known, None if config.all_batches else config.batches)
     made: list[files.Made] = []
     if batches:
         began = time.time()
-        counts = inputs.build(connections, known, [config.kind])[config.kind]
+        table, counts = inputs.build(connections, known, [config.kind])[config.kind]
         yield dg.AssetMaterialization(_key(config.kind), metadata=metadata.rate(counts["rows"], began))
         yield from map(metadata.evaluation, verdicts(config.kind, counts))
-        for result in files.make(connections, request, batches):
+        for result in files.make(connections, request, batches, table):
             made.append(result) if isinstance(result, files.Made) else failed.append(result)
     if made:
         yield dg.AssetMaterialization(sources.report_files.key, metadata=_listing(config.kind, sorted(made)))

@@ -13,7 +13,7 @@ from cache_platform.errors import PlatformError
 from cache_platform.operations import caches
 from cache_platform.operations.upkeep import all_tables
 from cache_platform.reports import rules
-from cache_platform.reports.consent import consent_table
+from cache_platform.reports.consent import consent_table, status_table
 from cache_platform.reports.courses import course_table, hierarchy_table
 from cache_platform.settings import unknown_variables, variable
 from cache_platform.stores.connections import Connections
@@ -134,6 +134,7 @@ def _reports(connections: Connections) -> Remarks:
             course_table(connections, name, dict.fromkeys(key, str), *key)
         hierarchy_table(connections)
         consent_table(connections)
+        status_table(connections)
     except PlatformError as error:  # the caches work without them
         yield "warning", str(error)
     else:

@@ -60,12 +60,23 @@ def with_consent(connections: Connections, learners: pl.DataFrame, org: str, con
         .then(pl.lit("consent expired"))
     )
     rows = rows.join(people, on="userid", how="left").with_columns(left_out=reason)
+    # The table misses a deletion whose event is late or lost, and the API can never tell it of one.
+    shown = rows.filter(pl.col("left_out").is_null())["userid"].to_list()
+    deleted = status_table(connections).get(shown).filter(is_deleted)["id"]
+    rows = rows.with_columns(
+        left_out=pl.when(pl.col("userid").is_in(deleted.implode())).then(pl.lit("deleted")).otherwise("left_out")
+    )
     return rows.with_columns(pl.when(pl.col("left_out").is_null()).then(pl.col("username", "email", "phone")))
 
 
 def consent_table(connections: Connections) -> TableReader:
     keyspace = connections.settings.cassandra_keyspace
     return connections.cassandra.table(keyspace, "cassandra_keyspace", "user_consent", _COLUMNS, (*_KEY, "status"))
+
+
+def status_table(connections: Connections) -> TableReader:
+    keyspace, columns = connections.settings.cassandra_keyspace, {"id": pl.String, "status": pl.Int32}
+    return connections.cassandra.table(keyspace, "cassandra_keyspace", "user", columns, ["id"])
 
 
 def _last_words(raw: pl.DataFrame) -> pl.DataFrame:

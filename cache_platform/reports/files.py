@@ -14,7 +14,7 @@ from upath import UPath
 from cache_platform.errors import PlatformError
 from cache_platform.parallel import ahead
 from cache_platform.progress import counting
-from cache_platform.reports import inputs, pieces
+from cache_platform.reports import pieces
 from cache_platform.reports.cipher import decrypted
 from cache_platform.reports.columns import Kind
 from cache_platform.reports.consent import consents_to, with_consent
@@ -23,7 +23,7 @@ from cache_platform.reports.layouts import CONTACTS, Layout, attempted
 from cache_platform.settings import Settings
 from cache_platform.spreadsheet import csv_bytes, defused
 from cache_platform.stores.connections import Connections
-from cache_platform.stores.delta import storage_errors, written_whole
+from cache_platform.stores.delta import Table, storage_errors, written_whole
 from cache_platform.stores.http import path_segment
 from cache_platform.stores.ring import selecting, token
 
@@ -78,9 +78,9 @@ def chosen(request: Request, known: Sequence[Batch], typed: Sequence[str] | None
     )
 
 
-def make(connections: Connections, request: Request, batches: Sequence[Batch]) -> Iterator[Made | Failed]:
+def make(connections: Connections, request: Request, batches: Sequence[Batch], table: Table) -> Iterator[Made | Failed]:
     narrow, wanted = selecting("batchid", [batch.id for batch in batches])
-    rows, org = inputs.input_table(connections.root, request.kind).scan(narrow).filter(wanted), request.org or ""
+    rows, org = table.scan(narrow).filter(wanted), request.org or ""
     assessments, zone = attempted(rows) if request.kind == "progress" else {}, connections.settings.time_zone.key
 
     def files_of(group: pieces.Group) -> Iterator[Made | Failed]:

@@ -37,8 +37,10 @@ def input_table(root: UPath, kind: Kind) -> Table:
     return Table(root, f"{kind}_exhaust_input", {name: dtype for name, (dtype, _) in COLUMNS[kind].items()})
 
 
-def build(connections: Connections, batches: Sequence[Batch], kinds: Collection[Kind]) -> dict[Kind, Counter[str]]:
-    """Replace these kinds' tables, and return the counts for each."""
+def build(
+    connections: Connections, batches: Sequence[Batch], kinds: Collection[Kind]
+) -> dict[Kind, tuple[Table, Counter[str]]]:
+    """Replace these kinds' tables. Returns each as this call left it, whatever other runs commit, with its counts."""
     users = UserTables(connections.root)
     if not users.ticket:
         raise PlatformError("There is no user table yet. Run `cache-platform rebuild` first.")
@@ -70,7 +72,7 @@ def build(connections: Connections, batches: Sequence[Batch], kinds: Collection[
 
     for kind, table in tables.items():
         table.commit(staged[kind], mode="overwrite")
-    return {kind: _counts(table, active) for kind, table in tables.items()}
+    return {kind: (table, _counts(table, active)) for kind, table in tables.items()}
 
 
 class _Spill:

@@ -54,11 +54,15 @@ class File(NamedTuple):
 
 
 def data_dir(settings: Settings) -> UPath:
-    if settings.data_dir.startswith("s3://"):
-        return UPath(settings.data_dir, use_listings_cache=False)  # other machines write there too
-    if "://" in settings.data_dir:
-        raise PlatformError(f"{variable('data_dir')} must be a folder, or a URL like s3://bucket/folder.")
-    return UPath(Path(settings.data_dir).expanduser().resolve())
+    return folder_at(settings.data_dir, variable("data_dir"))
+
+
+def folder_at(address: str, named_by: str) -> UPath:
+    if address.startswith("s3://"):
+        return UPath(address, use_listings_cache=False)  # other machines write there too
+    if "://" in address:
+        raise PlatformError(f"{named_by} must be a folder, or a URL like s3://bucket/folder.")
+    return UPath(Path(address).expanduser().resolve())
 
 
 def make_folder(root: UPath, *parts: str) -> UPath:

@@ -16,7 +16,7 @@ import pytest
 import pyzipper
 
 from cache_platform.errors import PlatformError
-from cache_platform.reports import consent, inputs, pieces, rules
+from cache_platform.reports import consent, files, inputs, pieces, rules
 from cache_platform.sandbox.database import COURSE_TABLES
 from cache_platform.sandbox.sample_events import graph_event
 from cache_platform.sandbox.sample_users import encrypt
@@ -247,6 +247,24 @@ def test_consent_is_read_afresh_and_the_custodian_org_sees_nobody(world):
     assert len(report("userinfo")) == 1
 
 
+def test_userinfo_leaves_out_a_deleted_user_whose_event_has_not_come(world):
+    world.change("a", status=2)
+    assert "2 deleted" in world.run("report", "userinfo", "--batch", "b1", "--org", "board", "--out", "out")
+    assert len(report("userinfo")) == 1
+
+
+def test_a_report_is_of_the_table_that_its_own_run_built(world, monkeypatch):
+    make = files.make
+
+    def after_another_run_commits(connections, *arguments):
+        inputs.input_table(connections.root, "progress").replace([])
+        return make(connections, *arguments)
+
+    monkeypatch.setattr(files, "make", after_another_run_commits)
+    world.run("report", "progress", "--batch", "b1", "--out", "out")
+    assert len(report("progress")) == 6
+
+
 def test_another_org_sees_only_its_own_users_in_its_own_folder(world):
     assert "4 not of this organisation" in world.run(
         "report", "progress", "--batch", "b1", "--org", "other", "--out", "out"
@@ -270,6 +288,8 @@ def test_each_refusal_is_one_line_and_leaves_no_file(world):
     command = ("report", "userinfo", "--out", "out", "--batch")
     assert "batch typo: there is no such batch" in world.fail(*command, "typo", "--org", "board")
     assert "must name the organisation" in world.fail(*command, "b1")
+    assert "organisation that asks is blank" in world.fail("report", "progress", "--all", "--org", " ", "--out", "out")
+    assert "--out must be a folder" in world.fail("report", "progress", "--all", "--out", "gs://bucket/out")
     for key in ("Sun", "Wrong!!", None):
         world.set(encryption_key=key)
         assert "ENCRYPTION_KEY" in world.fail(*command, "b1", "--org", "board")
