@@ -39,7 +39,8 @@ def upkeep(connections: Connections, now: datetime) -> Counter[str]:
         counts["dead_letter_files_expired"] += DeadLetters(root, stream).expire(expiry)
     for table in all_tables(connections):
         counts["files_vacuumed"] += table.vacuum(now - timedelta(days=days - 3))
-    counts["users_erased"] = erase_and_prune(UserStore(connections))
+    if UserTables(root).highest_ticket:  # a deployment may keep only content
+        counts["users_erased"] = erase_and_prune(UserStore(connections))
     for stream in UPDATERS:
         _prune_journal(connections, stream, now - HISTORY)
     return counts

@@ -20,6 +20,7 @@ from cache_platform.stores.http import Api, CallFailedError, path_segment
 from cache_platform.stores.redis import chunks
 from cache_platform.stores.ring import tokens
 from cache_platform.users import rules
+from cache_platform.users.cache import UserCache
 from cache_platform.users.fields import COPIED, DELETED, USER
 from cache_platform.users.source import Reading, Stored
 
@@ -61,7 +62,8 @@ class ApiSource:
         self._custodian = connections.settings.need("custodian_org_id")
         self._api = connections.owning(Api(connections.settings, "user_api_url", _interpret))
         self._one_at_a_time = threading.Lock()  # so that the cap on calls holds, whoever reads
-        self._is_up = False
+        self._connections, self._is_up = connections, False
+        self._answered: list[str] = []  # some users whom it has shown lately
 
     def read(self, ids: Sequence[str], stored: Stored, deleted: Collection[str] = ()) -> Reading:
         # Two threads, so that one part's calls are under way while the part before is made into users.
@@ -71,6 +73,7 @@ class ApiSource:
             absent=[user for part in parts for user in part.absent],
             hidden=[user for part in parts for user in part.hidden],
             failed={user: reason for part in parts for user, reason in part.failed.items()},
+            erased=[user for part in parts for user in part.erased],
         )
 
     def forget(self) -> None:
@@ -96,6 +99,7 @@ class ApiSource:
             absent=[user for user, answer in answers.items() if answer is _NoUser.ABSENT],
             hidden=[user for user in hidden if user not in deleted],
             failed={user: str(answer) for user, answer in answers.items() if isinstance(answer, CallFailedError)},
+            erased=erased,
         )
 
     def _answers(self, ids: Sequence[str]) -> dict[str, Json | _NoUser | CallFailedError]:
@@ -106,21 +110,31 @@ class ApiSource:
             paths = {_path(user): user for user in waiting}
             got = {paths[path]: answer for path, answer in self._api.get(list(paths), timeout=5).items()}
             failures = {user: answer for user, answer in got.items() if isinstance(answer, CallFailedError)}
-            if failures:
-                self._raise_if_out(list(failures.values()))
+            self._answered = [user for user, answer in got.items() if isinstance(answer, dict)][-5:] or self._answered
+            if failures and self._is_out(failures, len(ids)):
+                why = next(iter(failures.values()))
+                raise OutageError(f"The User Read API did not answer ({why}). Check {variable('user_api_url')}.")
             answers |= {user: answer for user, answer in got.items() if user not in failures or user in failed_once}
             failed_once.update(failures)
             waiting = dict.fromkeys(user for user in waiting if user not in answers)
         return answers
 
-    def _raise_if_out(self, failures: list[CallFailedError]) -> None:
-        # Many failures at once, or any request to slow down, are the API's trouble and not the users'.
-        out = len(failures) >= 50 or any(str(failure) == "HTTP 429" for failure in failures)
-        if not out:
-            nobody = [_path(str(uuid.uuid4())) for _ in range(5)]
-            out = any(isinstance(a, CallFailedError) for a in self._api.get(nobody, attempts=1, timeout=3).values())
-        if out:
-            raise OutageError(f"The User Read API did not answer ({failures[0]}). Check {variable('user_api_url')}.")
+    def _is_out(self, failures: dict[str, CallFailedError], asked: int) -> bool:
+        """Whether these failures are the API's trouble, and not the users'."""
+        if len(failures) >= max(50, asked // 10) or any(str(why) == "HTTP 429" for why in failures.values()):
+            return True
+        # It can say "no such user" while a service that it needs for every real one is down. So ask for both kinds.
+        shown = [user for user in self._answered if user not in failures]
+        if any(isinstance(a, CallFailedError) for a in self._probe([*shown, *(str(uuid.uuid4()) for _ in range(5))])):
+            return True
+        if shown:
+            return False
+        answers = self._probe(set(UserCache(self._connections.redis("user")).random_ids(20)).difference(failures))
+        many_fail = len(failures) + sum(isinstance(answer, CallFailedError) for answer in answers) > 1
+        return many_fail and not any(isinstance(answer, dict) for answer in answers)
+
+    def _probe(self, ids: Collection[str]) -> list[Json | _NoUser | CallFailedError]:
+        return list(self._api.get(list(map(_path, ids)), attempts=1, timeout=3).values())
 
 
 def _path(user: str) -> str:

@@ -220,6 +220,9 @@ class UserCache:
         for keys in self.redis.keys(f"{KEY_PREFIX}*"):
             yield [key.removeprefix(KEY_PREFIX) for key in keys]
 
+    def random_ids(self, most: int) -> list[str]:
+        return [key.removeprefix(KEY_PREFIX) for key in self.redis.random_keys(most) if key.startswith(KEY_PREFIX)]
+
     def replies(self, ids: Sequence[str]) -> list[list[bytes] | None]:
         """Each user's fields and values as Redis sends them. None for a key that is not a hash."""
         return list(self._ask("HGETALL", ids))

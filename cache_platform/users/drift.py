@@ -73,8 +73,7 @@ def compare(store: UserStore, ids: Sequence[str]) -> Suspects:
 
 def _sampled(store: UserStore, tables: UserTables) -> Generator[tuple[int, Suspects], None, None]:
     known = tables.users(random.choice(tables.spans())).select("userid").collect().to_series()
-    cached = [key for key in store.cache.redis.random_keys(SAMPLE) if key.startswith(hashes.KEY_PREFIX)]
-    ids = list({*known.sample(min(SAMPLE, len(known))), *(key.removeprefix(hashes.KEY_PREFIX) for key in cached)})
+    ids = list({*known.sample(min(SAMPLE, len(known))), *store.cache.random_ids(SAMPLE)})
     yield len(ids), compare(store, ids)
 
 

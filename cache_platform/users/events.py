@@ -58,6 +58,7 @@ _NO_CONTEXT, _NO_CHANGE = _Context(), _Change()
 @dataclass
 class Asks:
     to_read: dict[str, list[Message]] = field(default_factory=dict)  # each user, with the events that name them
+    created: set[str] = field(default_factory=set)
     deleted: set[str] = field(default_factory=set)
     app_values: dict[tuple[str, str], tuple[int, str]] = field(default_factory=dict)  # (user, field): (ets, value)
     renamed: set[str] = field(default_factory=set)
@@ -84,7 +85,7 @@ def _note(asks: Asks, message: Message, event: _Audit, producers: Collection[str
         return "applied"
     if kind != "user":
         return "skipped/other_object"
-    if (change.state or "").lower() not in _STATES:
+    if (state := (change.state or "").lower()) not in _STATES:
         return "skipped/other_state"
 
     users, said = [subject], []
@@ -105,6 +106,8 @@ def _note(asks: Asks, message: Message, event: _Audit, producers: Collection[str
         return "applied" if said else "skipped/other_producer"
     for user in users:
         asks.to_read.setdefault(user, []).append(message)
+    if state.startswith("create"):
+        asks.created.add(subject)
     if change.type and change.type.lower() == "deleteuser":
         asks.deleted.add(subject)
     return "applied"

@@ -85,9 +85,11 @@ def copy_lookup(store: UserStore, name: Lookup) -> int | None:
 def plan(store: UserStore) -> list[Shard]:
     lease = Lease(store.cache.redis, "rebuild")
     if not lease.take():
-        raise PlatformError("Another rebuild is running. Try again when it has ended.")
+        raise PlatformError("Another rebuild is running, or upkeep is erasing users. Try again when it has ended.")
     with lease.kept(release=False):
         tables = store.prepare()
+        if store.needs_restore():
+            store.finish_removals(tables)
         if isinstance(store.source, CassandraSource):
             # The rows will hold names from these copies, so they can be no newer than the older copy's ticket.
             used_up = max(tables.ticket, store.ledger.number("floor"))

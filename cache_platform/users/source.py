@@ -20,6 +20,7 @@ class Reading(NamedTuple):
     absent: Sequence[str] = ()  # no such user
     hidden: Sequence[str] = ()  # the API will not say whether they are blocked, merged or deleted
     failed: Mapping[str, str] = {}  # the API is up, yet fails on these, each with its reason
+    erased: Sequence[str] = ()  # those of `users` who are hidden, and deleted on an event's word
 
 
 class Source(Protocol):

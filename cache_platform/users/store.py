@@ -106,6 +106,12 @@ class UserStore:
             with self.ledger.whole_after(tables.ticket):
                 return total("users cached", ahead(write, tables.spans(), FILL_THREADS), tables.base.rows)
 
+    def finish_removals(self, tables: UserTables) -> None:
+        """Take from the cache those whom the log calls gone. A rebuild's ticket would hide those rows for good."""
+        may_write = pl.col("ticket") >= self.ledger.number("floor")
+        for span in tables.spans():
+            self.cache.write(tables.newest(tables.log.scan(span)).filter("gone", may_write).collect())
+
     def uncached(self) -> tuple[int, list[str]]:
         """How many users of the table have no hash, and a few of them."""
 
@@ -140,6 +146,12 @@ class UserStore:
             updates = pl.concat([updates, stamped(gone, fresh.ticket, UPDATE)])
         try:
             removed = self.cache.write(updates, fence)
+            if erased := fresh.reading.erased:
+                # No later read can tell this again. A rebuild either finds it in the cache, or loses to this ticket.
+                again = updates.filter(pl.col("userid").is_in(erased))
+                again = again.with_columns(ticket=pl.lit(self.ledger.take_ticket(), pl.Int64))
+                self.cache.write(again, fence)
+                updates = pl.concat([updates, again])
         except BelowFloorError:
             return self.write(fresh.again(), removable, fence)
         # Not the reading's ticket: the removal also took what the app has said since then.
@@ -168,7 +180,7 @@ class UserStore:
                 done = self.write(fresh, removable, fence)
                 tables.log.append(done.updates)
                 tables.app.append(done.forgotten)
-                users, absent, hidden, failed = done.reading
+                users, absent, hidden, failed, _ = done.reading
                 counts.update(written=len(users), not_found=len(absent), hidden=len(hidden), failed=len(failed))
                 advance(len(users) + len(absent) + len(hidden) + len(failed))
         return counts

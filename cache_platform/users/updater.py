@@ -76,7 +76,7 @@ class UserUpdater(Updater[Work]):
             done = self._store.write(read(), lambda reading: self._removable(reading, removed), fence)
             self._updates.add(done.updates)
             self._app_values.add(done.forgotten)
-            users, absent, hidden, failed = done.reading
+            users, absent, hidden, failed, _ = done.reading
             outcome.counts.update(users_read=len(users), users_removed=len(removed), users_hidden=len(hidden))
             outcome.counts.update(users_not_found=len(absent) - len(removed))
             blamed = {id(m): (m, why) for user, why in failed.items() for m in asks.to_read[user]}
@@ -109,7 +109,14 @@ class UserUpdater(Updater[Work]):
         if (floor := self.ledger.number("floor")) != self._floor:
             self._store.source.forget()
             self._floor = floor
-        return self._store.read(list(asks.to_read), self._store.cache.users, asks.deleted)
+        return self._store.read(list(asks.to_read), partial(self._stored, asks.created), asks.deleted)
+
+    def _stored(self, created: set[str], ids: Sequence[str], only: Sequence[str] = ()) -> pl.DataFrame:
+        """The cache's values, which are the newest and the quickest to get. For a hash that is lost, the table's."""
+        cached = self._store.cache.users(ids, only)
+        if not (lost := set(ids).difference(cached.drop_nulls("rootorgid")["userid"].to_list(), created)):
+            return cached
+        return pl.concat([cached, self._store.tables().users_by_id(list(lost))]).unique("userid", keep="last")
 
     def _removable(self, reading: Reading, removed: set[str]) -> Sequence[str]:
         """The absent users, once it is clear that they do not mean a wrong keyspace or an emptied table."""

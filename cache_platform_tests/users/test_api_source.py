@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from cache_platform.sandbox.sample_events import audit_event
 from cache_platform.streams import consume
-from cache_platform.users import api_source
+from cache_platform.users import api_source, rebuild
 from cache_platform.users.fields import CACHED
 
 PLACES = {"s1": "state", "s2": "State", "d": "district", "b": "block", "c": "cluster", "h": "school"}
@@ -132,6 +132,32 @@ def test_an_event_keeps_what_only_the_cache_holds_and_replaces_a_key_of_another_
         assert not held.keys() & world.cached(user).keys()
 
 
+def test_an_event_for_a_lost_hash_keeps_what_only_the_table_holds(world):
+    held = {"language": '["Hindi"]', "schoolname": "Old"}
+    world.users_db.hset("user:u", mapping=held)
+    world.user("u"), world.put("user_organisation", {"userid": "u", "organisationid": "school"})
+    world.run("rebuild")
+    world.users_db.delete("user:u")
+    world.audit(audit_event("u"))
+    world.run("sync", "users")
+    assert held.items() <= world.cached("u").items()
+    assert held.items() <= world.table()["u"].items()
+
+
+def test_a_rebuild_does_not_bring_back_a_user_who_was_scrubbed_while_it_ran(world):
+    world.user("u"), world.user("other")
+    world.run("rebuild", "--id=u", "--id=other")
+    world.change("u", status=2)
+    store = world.store()
+    in_flight = store.read(["u"], store.cache.users, deleted={"u"})
+    staged = rebuild.stage(store, *rebuild.plan(store))
+    store.tables().log.append(store.write(in_flight, lambda _: ()).updates)
+    rebuild.publish(store, staged)
+    store.restore()
+    assert world.cached("u") == {"userid": "u", "rootorgid": "board", "status": "2"}
+    assert world.table()["u"]["firstname"] is None
+
+
 def test_a_hidden_user_stays_unless_the_event_says_deleted(world):
     for user in ("blocked", "deleted", "vanished", "fine"):
         world.user(user)
@@ -191,6 +217,27 @@ def test_an_outage_never_moves_the_checkpoint(world, trouble):
     assert "USER_API_URL" in world.fail("sync", "users")
     world.api()
     assert "1 applied" in world.run("sync", "users")
+
+
+@pytest.mark.parametrize(("cached", "events"), [(0, 3), (30, 1)])
+def test_failing_on_every_real_user_is_an_outage_though_unknown_ids_are_answered(world, cached, events):
+    ids = [f"u{n}" for n in range(30)]
+    world.put("user", *({"id": user, "firstname": "A"} for user in ids))
+    for user in ids[:cached]:
+        world.users_db.hset(f"user:{user}", "firstname", "Old")
+    world.audit(*map(audit_event, ids[:events]))
+    world.api(failing_ids=ids)
+    assert "USER_API_URL" in world.fail("sync", "users")
+    world.api()
+    assert f"{events} applied" in world.run("sync", "users")
+
+
+def test_one_user_in_sixteen_who_always_fails_does_not_stop_the_others(world):
+    ids = [f"u{n}" for n in range(800)]
+    world.put("user", *({"id": user, "firstname": "A"} for user in ids))
+    world.api(failing_ids=ids[::16], failure_status=500, one_answer=True)
+    reading = (store := world.store()).source.read(ids, store.cache.users)
+    assert (len(reading.users), sorted(reading.failed)) == (750, sorted(ids[::16]))
 
 
 def test_a_user_whom_the_api_always_fails_on_becomes_a_dead_letter(world):

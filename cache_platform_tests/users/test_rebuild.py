@@ -96,6 +96,24 @@ def test_a_known_user_whose_row_is_gone_is_removed(world):
     assert set(world.all_cached()) == set(world.table()) == {"b", "c"}
 
 
+@pytest.mark.parametrize("mishap", ["a rebuild stops before the cache", "Redis goes back"])
+def test_a_removal_that_the_cache_has_missed_is_not_forgotten_by_the_next_rebuild(world, mishap):
+    world.user("gone"), world.user("u"), world.user("v")
+    world.run("rebuild")
+    snapshot = {key: world.users_db.hgetall(key) for key in ("user:gone", "cache-platform:state")}
+    world.remove("gone")
+    if mishap == "Redis goes back":
+        world.run("rebuild", "--id", "gone")
+        for key, fields in snapshot.items():
+            world.users_db.hset(key, mapping=fields)
+    else:
+        store = world.store()
+        rebuild.publish(store, rebuild.stage(store, *rebuild.plan(store)))
+    assert world.cached("gone")
+    world.run("rebuild")
+    assert set(world.all_cached()) == {"u", "v"}
+
+
 def test_a_user_whom_the_scan_misses_is_asked_for_and_kept(world, monkeypatch):
     world.user("a"), world.user("b")
     world.run("rebuild")
