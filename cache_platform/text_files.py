@@ -12,6 +12,7 @@ MAX_LINE = 4 * 2**20
 HEADER_WITHIN = 30  # lines
 _SEPARATORS = ",;\t|"
 _NO_DATA = re.compile(r"[-+]*|\(\d+ rows\)")  # an empty row, or cqlsh's rule and count
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _ID_HEADINGS = ("userid", "useruuid", "id", "identifier")
 
 csv.field_size_limit(MAX_LINE)
@@ -19,15 +20,13 @@ csv.field_size_limit(MAX_LINE)
 
 def lines(path: Path) -> Iterator[str]:
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), ""), 1):
                 if len(line) == MAX_LINE:
                     raise PlatformError(f"{path.name}, line {number}: longer than {MAX_LINE // 2**20} MiB.")
-                if "\0" in line:
-                    raise UnicodeError
+                if "\0" in line or (not line.isascii() and _UNDECODED.search(line)):
+                    raise PlatformError(f"{path.name} is not UTF-8 text, at line {number}. Save or export it as UTF-8.")
                 yield line
-    except UnicodeError:
-        raise PlatformError(f"{path.name} is not UTF-8 text. Save or export it as UTF-8.") from None
     except OSError as error:
         raise PlatformError(f"Cannot read {path}: {error.strerror}.") from None
 

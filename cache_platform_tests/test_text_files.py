@@ -30,3 +30,9 @@ def test_ids_are_read_however_they_were_saved(tmp_path, text):
 def test_an_ambiguous_file_is_refused(tmp_path, text, said):
     with pytest.raises(PlatformError, match=said):
         ids_in(tmp_path, text)
+
+
+def test_a_line_in_another_encoding_is_named(tmp_path):
+    (tmp_path / "ids").write_bytes("अ\nb\n".encode() + "café\n".encode("latin-1"))
+    with pytest.raises(PlatformError, match="not UTF-8 text, at line 3"):
+        text_files.ids(tmp_path / "ids")

@@ -9,6 +9,7 @@ import traceback
 import uuid
 from contextlib import ExitStack, closing, contextmanager, redirect_stderr, redirect_stdout, suppress
 from functools import cached_property
+from itertools import count
 from typing import NamedTuple
 
 import redis
@@ -198,6 +199,18 @@ def eventually(condition, seconds=60):
                 return result
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.05)
+
+
+def once_before(monkeypatch, owner, name, action, call=1):
+    """Let something happen just before one call of a method."""
+    method, calls = getattr(owner, name), count(1)
+
+    def with_action(*arguments, **options):
+        if next(calls) == call:
+            action()
+        return method(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, with_action)
 
 
 @contextmanager

@@ -5,13 +5,20 @@ from typing import Any
 
 import msgspec
 
-from cache_platform.errors import SupersededError
-from cache_platform.stores.ledger import STATE, VERIFY, Fence, Ledger, fence_arguments
+from cache_platform.stores.ledger import STATE, VERIFY, Fence, Ledger, fence_arguments, loss_token
 from cache_platform.stores.redis import OURS, Command, Redis, checked, pack
 
-STAMPS = f"{OURS}stamps"  # key -> its `Stamps`
+STAMPS = f"{OURS}stamps"  # key -> its `Stamps`; and `OURS`, which shows that the hash is still there
 KEYS_PER_WRITE = 1000
 BYTES_PER_WRITE = 4 * 2**20  # Redis serves nobody else while it copies them
+# Returns the last ticket, unless it is below ARGV[4] or the stamps have been evicted: either needs a restore first.
+_LOOK = f"""{VERIFY}
+local evicted = number('stamped') == 1 and not redis.call('HGET', '{STAMPS}', '{OURS}')
+if not evicted and number('ticket') >= tonumber(ARGV[4]) then return number('ticket') end
+redis.call('HDEL', STATE, 'stamped')
+note_loss(ARGV[4], ARGV[5])
+return superseded()
+"""
 
 
 class Stored(msgspec.Struct, frozen=True, gc=False):
@@ -29,7 +36,7 @@ Edit = Callable[[Stored, int], Stored | None]
 class EntryCache:
     def __init__(self, redis: Redis) -> None:
         self.redis, self.ledger = redis, Ledger(redis)
-        self._ticket_seen, self._keys_per_write = 0, 100
+        self._keys_per_write = 100
 
     def keys(self) -> Iterator[list[str]]:
         for keys in self.redis.keys("*"):
@@ -54,12 +61,11 @@ class EntryCache:
 
     def _try_edit(self, keys: Sequence[str], edit: Edit, fence: Fence | None) -> tuple[list[Stored], int] | None:
         """None if another writer got in between, since every write moves the ticket."""
-        look = [("WATCH", STATE), ("EVAL", VERIFY, 0, *fence_arguments(fence)), ("HGET", STATE, "ticket")]
+        seen = self.ledger.ticket_seen
+        look = [("WATCH", STATE, STAMPS), ("EVAL", _LOOK, 0, *fence_arguments(fence), seen, loss_token())]
         with self.redis.connection() as connection:
-            *_, issued, documents, stamps = checked(connection.send(pack([*look, *_reads(keys)]), 5))
-            if (ticket := int(issued or 0) + 1) <= self._ticket_seen:
-                raise SupersededError(f"The Redis at {self.redis.setting} lost its data, so this run stopped.")
-            self._ticket_seen = ticket - 1
+            _, issued, documents, stamps = checked(connection.send(pack([*look, *_reads(keys)]), 4))
+            ticket = issued + 1
             written, to_set, to_delete, stamp, unstamp = [], list[Any](), [], list[Any](), []
             for old in self._stored(keys, documents, stamps):
                 if new := edit(old, ticket):
@@ -74,12 +80,13 @@ class EntryCache:
                         stamp += new.key, new.stamps
             wanted = {("MSET",): to_set, ("DEL",): to_delete, ("HSET", STAMPS): stamp, ("HDEL", STAMPS): unstamp}
             writes: list[Command] = [(*command, *arguments) for command, arguments in wanted.items() if arguments]
+            writes += [("HSET", STAMPS, OURS, ""), ("HSET", STATE, "stamped", 1)]
             writes += [("HINCRBY", STATE, "ticket", 1), ("HINCRBY", STATE, "batch", int(fence is not None))]
             results = checked(connection.send(pack([("MULTI",), *writes, ("EXEC",)]), len(writes) + 2))[-1]
             if results is None:
                 return None
             checked(results)
-        self._ticket_seen = ticket
+        self.ledger.ticket_seen = ticket
         if fence:
             fence.batch += 1
         return written, ticket

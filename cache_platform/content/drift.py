@@ -1,6 +1,7 @@
 """Compares the content or dial code cache with its table, and with the types readers need. Only `repair` writes."""
 
 import random
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -27,10 +28,16 @@ _check_types = msgspec.json.Decoder(
 
 def check(store: EntryStore, sampled: bool = False) -> Findings:
     tables, updater = store.tables(), ContentUpdater(store.connections)
+
+    def wait() -> bool:
+        while store.loading().is_held():
+            time.sleep(0.5)
+        return wait_until_logged(updater)
+
     findings = confirmed(
         _sample(store, tables) if sampled else _everything(store, tables),
         lambda keys: compare(store, keys),
-        lambda: wait_until_logged(updater),
+        wait,
         tables.base.root,
         store.name,
     )

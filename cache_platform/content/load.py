@@ -31,9 +31,14 @@ class Loaded:
 
 def load(store: EntryStore, path: Path) -> Loaded:
     """Good lines are loaded, whatever their neighbours are. Loading the same file again is safe."""
-    loaded, changes = Loaded(), Changes()
     lines = _content(path) if store.kind == "content" else _dialcodes(path)
     store.make_ready()
+    with store.loading().awaited():
+        return _load(store, path, lines)
+
+
+def _load(store: EntryStore, path: Path, lines: Iterator[Line]) -> Loaded:
+    loaded, changes = Loaded(), Changes()
     ticket = store.ledger.take_ticket()
     try:
         with counting("lines read") as advance:

@@ -44,10 +44,14 @@ class EntryStore:
         if self.ledger.restore_is_due():
             self.restore()
         if not self.tables().log.mark("moved_in"):
-            with Lease(self.cache.redis, "move_in").awaited():
+            with self.loading().awaited():
                 if not self.tables().log.mark("moved_in"):
                     total(f"cached {self.name} taken in", map(self.take_in, self.cache.keys()))
                     self.flush(moved_in=1)
+
+    def loading(self) -> Lease:
+        """Held while a load, or moving in, leaves many entries unlogged."""
+        return Lease(self.cache.redis, "move_in")
 
     def merge(self, changes: Changes, fence: Fence | None = None) -> None:
         """Apply changes to the cache now. The rows reach the log by `flush`."""

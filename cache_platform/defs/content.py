@@ -28,6 +28,8 @@ def _table_asset(cache: str, entry: str) -> dg.AssetsDefinition:
         metadata=metadata.columns(COLUMNS),
     )
     def folded(connections: Connected) -> dg.MaterializeResult[None]:
+        if not connections.settings.has_redis(cache):
+            return dg.MaterializeResult(metadata={"note": "Not folded: no Redis is set for this cache."})
         began = time.time()
         return dg.MaterializeResult(
             metadata=metadata.rate(EntryStore(connections, cache).fold(datetime.now(UTC)), began)

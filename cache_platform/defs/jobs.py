@@ -8,7 +8,9 @@ import dagster as dg
 from cache_platform.defs import caches, content, drift, reports, streams, users
 from cache_platform.defs.history import prune_runs
 from cache_platform.defs.resources import Connected, rebuild_executor
+from cache_platform.operations.caches import CACHES, configured
 from cache_platform.operations.upkeep import HISTORY, upkeep
+from cache_platform.settings import load_settings
 
 _USER_ASSETS = [users.locations, users.organisations, users.user_metadata, caches.user_cache]
 _CACHE_ASSETS = [caches.user_cache, caches.content_cache, caches.dialcode_cache]
@@ -85,18 +87,29 @@ JOBS: list[Any] = [
 JOB_NAMES = [job.name for job in JOBS]
 
 
+def _samples_of_configured_caches(_: dg.ScheduleEvaluationContext) -> dg.RunRequest:
+    names = configured(load_settings()) or CACHES
+    checks = [dg.AssetCheckKey(dg.AssetKey(f"{CACHES[name]}_cache"), drift.SAMPLED) for name in names]
+    return dg.RunRequest(asset_selection=[], asset_check_keys=checks)
+
+
 def schedules(running: bool) -> list[dg.ScheduleDefinition]:
     """Times are India's, where the night is quiet. None is on the hour in UTC, when the updaters change runs."""
     status = dg.DefaultScheduleStatus.RUNNING if running else dg.DefaultScheduleStatus.STOPPED
-    times: list[tuple[str, Any, str]] = [
-        ("nightly_rebuild", rebuild_users, "0 1 * * *"),
-        ("nightly_fold", fold_logs, "0 3 * * *"),
-        ("nightly_upkeep", upkeep_job, "0 4 * * *"),
-        ("hourly_sample_check", check_samples, "15 * * * *"),
+    times: list[tuple[str, Any, str, Any]] = [
+        ("nightly_rebuild", rebuild_users, "0 1 * * *", None),
+        ("nightly_fold", fold_logs, "0 3 * * *", None),
+        ("nightly_upkeep", upkeep_job, "0 4 * * *", None),
+        ("hourly_sample_check", check_samples, "15 * * * *", _samples_of_configured_caches),
     ]
     return [
         dg.ScheduleDefinition(
-            name=name, job=job, cron_schedule=cron, execution_timezone="Asia/Kolkata", default_status=status
+            execution_fn=request,
+            name=name,
+            job=job,
+            cron_schedule=cron,
+            execution_timezone="Asia/Kolkata",
+            default_status=status,
         )
-        for name, job, cron in times
+        for name, job, cron, request in times
     ]

@@ -14,6 +14,7 @@ from cache_platform.defs.caches import COMPLETE
 from cache_platform.defs.resources import Connected
 from cache_platform.defs.stream_checks import keeps_up, lost_events
 from cache_platform.defs.streams import partition_key
+from cache_platform.errors import OutageError
 from cache_platform.operations import caches
 from cache_platform.stores.ledger import Lease
 from cache_platform.streams.status import status
@@ -93,6 +94,18 @@ def _news(context: dg.SensorEvaluationContext, results: list[dg.AssetCheckResult
     return [metadata.evaluation(result) for result in results]
 
 
+def _reachable(connections: Connected) -> tuple[list[caches.Store], OutageError | None]:
+    """One Redis that is away must not keep the others from being restored."""
+    stores, outage = [], None
+    for name in caches.configured(connections.settings):
+        try:
+            (store := caches.store_of(connections, name)).ledger.state()
+            stores.append(store)
+        except OutageError as error:
+            outage = error
+    return stores, outage
+
+
 def cache_sensor(default_status: dg.DefaultSensorStatus) -> dg.SensorDefinition:
     @dg.sensor(
         jobs=[jobs.restore_caches, jobs.rebuild_users],
@@ -101,9 +114,10 @@ def cache_sensor(default_status: dg.DefaultSensorStatus) -> dg.SensorDefinition:
         description="Restores a cache whose Redis has lost data, and rebuilds users after a far-reaching rename.",
     )
     def cache_watch(context: dg.SensorEvaluationContext, connections: Connected) -> dg.RunRequest | dg.SkipReason:
-        stores = [caches.store_of(connections, name) for name in caches.configured(connections.settings)]
-        if any(store.ledger.is_filling() or Lease(store.cache.redis, "rebuild").is_held() for store in stores):
-            return dg.SkipReason("A rebuild or a restore is running.")
+        stores, outage = _reachable(connections)
+        if any(store.ledger.is_filling() for store in stores):
+            return dg.SkipReason("A cache is being filled.")
+        stores = [store for store in stores if not Lease(store.cache.redis, "rebuild").is_held()]
         if lost := [dg.AssetKey(f"{caches.CACHES[store.name]}_cache") for store in stores if store.needs_restore()]:
             checks = [dg.AssetCheckKey(key, COMPLETE) for key in lost]
             request = dg.RunRequest(job_name=jobs.restore_caches.name, asset_selection=lost, asset_check_keys=checks)
@@ -112,8 +126,10 @@ def cache_sensor(default_status: dg.DefaultSensorStatus) -> dg.SensorDefinition:
             runs = _runs_of(context, jobs.rebuild_users.name)
             if runs and time.time() - runs[0].update_timestamp.timestamp() < REBUILD_SECONDS:
                 return dg.SkipReason("A rename wants a rebuild, but the last one for that was within the hour.")
+        elif outage:
+            raise outage
         else:
-            return dg.SkipReason("Every cache has all that its table has recorded.")
+            return dg.SkipReason("Every cache has all that its table has recorded, or is being rebuilt.")
         reason = _why_not_yet(context, _runs_of(context, request.job_name or ""))
         return dg.SkipReason(reason) if reason else request
 

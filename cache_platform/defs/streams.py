@@ -13,6 +13,7 @@ from cache_platform.content.tables import COLUMNS
 from cache_platform.defs import metadata, sources
 from cache_platform.defs.resources import Connected
 from cache_platform.defs.stream_checks import lost_events
+from cache_platform.errors import PlatformError
 from cache_platform.operations.caches import UPDATERS
 from cache_platform.streams.consume import Follow, consume, replay
 from cache_platform.streams.journal import hour_of
@@ -134,6 +135,8 @@ class Streams(dg.Config):
 
 @dg.op
 def replay_letters(config: Streams, connections: Connected) -> dg.Output[dict[str, dict[str, int]]]:
+    if unknown := set(config.streams).difference(UPDATERS):
+        raise PlatformError(f"There is no stream named {min(unknown)}. Choose from {', '.join(UPDATERS)}.")
     counts = {name: dict(replay(kind(connections))) for name, kind in UPDATERS.items() if name in config.streams}
     return dg.Output(counts, metadata=counts)
 

@@ -24,6 +24,10 @@ FENCED = f"""
 local STATE = '{STATE}'
 local function number(field) return tonumber(redis.call('HGET', STATE, field) or 0) end
 local function superseded() return redis.error_reply('SUPERSEDED') end
+local function note_loss(ticket_seen, token)
+  local ticket = math.max(number('ticket'), tonumber(ticket_seen)) + {TICKETS_SKIPPED}
+  redis.call('HSET', STATE, 'ticket', ticket, 'restore_due', token)
+end
 local function fenced_out()
   return ARGV[1] ~= '' and (redis.call('GET', ARGV[1]) ~= ARGV[2] or number('batch') ~= tonumber(ARGV[3]))
 end
@@ -32,13 +36,17 @@ local function advance() if ARGV[1] ~= '' then redis.call('HINCRBY', STATE, 'bat
 VERIFY = f"{FENCED} if fenced_out() then return superseded() end"
 _NOTE = f"{VERIFY} redis.call('HSET', STATE, unpack(ARGV, 4))"
 _CATCH_UP = f"""{FENCED}
-for i, field in ipairs({{'ticket', 'batch'}}) do
-  if number(field) < tonumber(ARGV[i]) then
-    redis.call('HSET', STATE, field, ARGV[i], 'restore_due', ARGV[3])
-    redis.call('HINCRBY', STATE, 'ticket', {TICKETS_SKIPPED})
-  end
+if number('ticket') < tonumber(ARGV[1]) or number('batch') < tonumber(ARGV[2]) then
+  note_loss(ARGV[1], ARGV[3])
+  redis.call('HSET', STATE, 'batch', math.max(number('batch'), tonumber(ARGV[2])))
 end
 redis.call('HSET', STATE, 'format', {FORMAT})
+return number('ticket')
+"""
+_TAKE_TICKET = f"""{FENCED}
+if number('ticket') >= tonumber(ARGV[1]) then return redis.call('HINCRBY', STATE, 'ticket', 1) end
+note_loss(ARGV[1], ARGV[2])
+return superseded()
 """
 _FILLED = f"""{FENCED}
 if (redis.call('HGET', STATE, 'restore_due') or '') == ARGV[1] and number('ticket') >= tonumber(ARGV[2]) then
@@ -60,6 +68,7 @@ _RENEW = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('EXPIRE', KEY
 class Ledger:
     def __init__(self, redis: Redis) -> None:
         self.redis = redis
+        self.ticket_seen = 0  # a writer with no lease has only this to tell that Redis has gone back under it
 
     def state(self) -> dict[str, str]:
         flat = [item.decode() for item in self.redis.call("HGETALL", STATE)]
@@ -74,7 +83,8 @@ class Ledger:
         return int(self.state().get(field, 0))
 
     def take_ticket(self) -> int:
-        return int(self.redis.call("HINCRBY", STATE, "ticket", 1))
+        ticket = self.ticket_seen = int(self.redis.call("EVAL", _TAKE_TICKET, 0, self.ticket_seen, loss_token()))
+        return ticket
 
     def lost_data(self, ticket: int, batch: int) -> bool:
         """Whether Redis knows less than tables that have seen this ticket and this batch."""
@@ -84,7 +94,7 @@ class Ledger:
     def catch_up(self, ticket: int, batch: int) -> None:
         """Raise the counters to the tables' values. Having to raise one proves a loss, noted until restored."""
         self.state()
-        self.redis.call("EVAL", _CATCH_UP, 0, ticket, batch, secrets.token_hex(8))
+        self.ticket_seen = self.redis.call("EVAL", _CATCH_UP, 0, max(ticket, self.ticket_seen), batch, loss_token())
 
     def restore_is_due(self) -> bool:
         """After `catch_up`. A restore that is under way is waited for."""
@@ -187,6 +197,11 @@ class Fence:
 
     def verify(self) -> None:
         self.lease.redis.call("EVAL", VERIFY, 0, *fence_arguments(self))
+
+
+def loss_token() -> str:
+    """Tells one loss from the next, so that a restore clears only the one that it began after."""
+    return secrets.token_hex(8)
 
 
 def fence_arguments(fence: Fence | None) -> tuple[str, str, int]:

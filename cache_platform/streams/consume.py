@@ -14,6 +14,7 @@ from cache_platform.errors import OutageError, PlatformError
 from cache_platform.parallel import merged
 from cache_platform.progress import counting
 from cache_platform.stores.ledger import Fence, Ledger
+from cache_platform.stores.redis import chunks
 from cache_platform.streams.batches import Batch
 from cache_platform.streams.compacting import compacting
 from cache_platform.streams.journal import Entry, Gap, hour_of
@@ -25,6 +26,7 @@ FLUSH_SECONDS = 5
 FLUSH_BYTES = 48 * 2**20  # of messages; what is held for the logs grows with them
 STALL_SECONDS = 60
 FLOOD = 1000  # dead letters in excess of good messages
+REPLAYED_AT_ONCE = 40  # the API source takes fifty failures at once for an outage
 
 
 class Follow(NamedTuple):
@@ -51,13 +53,16 @@ def consume(
 
 def replay(updater: Updater[Any]) -> Counter[str]:
     """Try the dead letters again. Those that still fail stay."""
-    counts = Counter[str]()
-    updater.begin()
-    for name, letters in updater.dead_letters.by_file():
-        outcome = updater.write(updater.prepare(letters), {})
+    counts, seen = Counter[str](), set[tuple[Any, ...]]()
+    for name, kept in updater.dead_letters.by_file():
+        if not seen:
+            updater.begin()
+        letters = [letter for letter in kept if letter.place not in seen]  # one may have been consumed twice
+        seen.update(letter.place for letter in letters)
+        outcomes = [updater.write(updater.prepare(some), {}) for some in chunks(letters, REPLAYED_AT_ONCE)]
         updater.flush()
-        updater.dead_letters.keep_only(name, outcome.dead)
-        counts.update(outcome.counts, taken=len(letters), dead_letters=len(outcome.dead))
+        updater.dead_letters.keep_only(name, dead := [letter for outcome in outcomes for letter in outcome.dead])
+        counts.update(sum((o.counts for o in outcomes), Counter()), taken=len(letters), dead_letters=len(dead))
     return counts
 
 

@@ -21,7 +21,8 @@ from cache_platform.stores.redis import (
     pack,
 )
 from cache_platform.users import hashes
-from cache_platform.users.fields import APP_FIELDS, CACHED, DELETED
+from cache_platform.users.app_values import APP, REMOVED, AppValues
+from cache_platform.users.fields import APP_FIELDS, CACHED
 from cache_platform.users.hashes import KEY_PREFIX
 from cache_platform.users.rules import is_deleted
 
@@ -30,8 +31,6 @@ _ENCODED_AT_ONCE = 10_000  # users; in Redis's wire format they take over 1 kB e
 _COMPARED_AT_ONCE = 500  # users; one that differs has them all parsed
 _TRIED = 50  # users, to tell whether most hashes are right
 TOUCHED = f"{OURS}touched"  # id -> ticket, for users written since the last rebuild
-APP = f"{OURS}app"  # "<field>:<id>" -> "<ets> <value>", the newest that the app has said
-REMOVED = f"{OURS}removed:"  # one key for each user who was removed lately
 REMOVALS_REMEMBERED = 14 * 86_400  # seconds
 STAGE = f"{OURS}stage:"  # exists only inside a transaction
 WRITTEN_FROM = (*CACHED, "framework_other", "ticket", "gone")  # the columns of `UPDATE` that a write needs
@@ -82,22 +81,6 @@ for i = 4, #ARGV, 3 do
 end
 advance()
 return removed
-"""
-# ARGV[4..]: id, field, ets and value of each thing that the app said.
-_SAY = f"""{VERIFY}
-for i = 4, #ARGV, 4 do
-  local key, field, slot = '{KEY_PREFIX}' .. ARGV[i], ARGV[i + 1], ARGV[i + 1] .. ':' .. ARGV[i]
-  local held = redis.call('HGET', '{APP}', slot)
-  if not held or tonumber(string.match(held, '^%S+')) <= tonumber(ARGV[i + 2]) then
-    redis.call('HSET', '{APP}', slot, ARGV[i + 2] .. ' ' .. ARGV[i + 3])
-    local user = redis.pcall('HMGET', key, 'status', 'rootorgid')
-    if user.err then redis.call('DEL', key) end
-    if tonumber(user[1] or 0) ~= {DELETED} and (field == 'userlogintype' or (user[2] or '') == '') then
-      redis.call('HSET', key, field, ARGV[i + 3])
-    end
-  end
-end
-advance()
 """
 # Trims a little at a time, and returns how much.
 _RAISE_FLOOR = f"""{FENCED}
@@ -180,6 +163,7 @@ def _write_while_vacant(connection: Connection, encoded: pl.DataFrame) -> int:
 class UserCache:
     def __init__(self, redis: Redis) -> None:
         self.redis, self.ledger = redis, Ledger(redis)
+        self.app = AppValues(self.ledger)
         # A fill's threads fall into step, and Redis would stand idle while they all encoded at once.
         self._encoding = threading.Lock()
 
@@ -200,21 +184,6 @@ class UserCache:
         if len(list(self.unlike(tried))) <= len(tried) // 4:  # else comparing would cost more than it saves
             updates = updates.filter(~plain | pl.col("userid").is_in(list(self.unlike(updates.filter(plain)))))
         self.write(updates)
-
-    def write_app_values(self, values: pl.DataFrame, fence: Fence | None = None) -> None:
-        """Write `APP_VALUE` rows in order, each unless the app has said something later."""
-        rows = values.select("userid", "field", "ets", hashes.escaped(pl.col("value")))
-        for chunk in rows.iter_slices(KEYS_PER_CALL):
-            self.redis.call("EVAL", _SAY, 0, *fence_arguments(fence), *(x for row in chunk.rows() for x in row))
-            if fence:
-                fence.batch += 1
-
-    def lately_removed(self, ids: Sequence[str]) -> set[str]:
-        """Those of these distinct users whose profile was removed, and has not come back."""
-        keys = [REMOVED + user for user in ids]
-        marks = chain.from_iterable(self.redis.call("MGET", *chunk) for chunk in chunks(keys, KEYS_PER_CALL))
-        marked = [KEY_PREFIX + user for user, mark in zip(ids, marks, strict=True) if mark is not None]
-        return {key.removeprefix(KEY_PREFIX) for key in self.redis.absent(marked)}
 
     def ids(self) -> Iterator[list[str]]:
         for keys in self.redis.keys(f"{KEY_PREFIX}*"):

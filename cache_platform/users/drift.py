@@ -18,6 +18,7 @@ from cache_platform.stores.ring import RING, Span, selecting
 from cache_platform.stores.spill import IdSet
 from cache_platform.streams.status import wait_until_logged
 from cache_platform.users import guard, hashes, rules
+from cache_platform.users.app_values import Said
 from cache_platform.users.cache import as_hash
 from cache_platform.users.cassandra_source import CassandraSource, Lookups, Piece
 from cache_platform.users.fields import APP_FIELDS, CACHED, DELETED
@@ -56,10 +57,12 @@ def repair(store: UserStore, findings: Findings, confirm: bool) -> Counter[str]:
     counts = Counter[str]()
     for ids in findings.ids:
         done = store.refresh(ids, math.inf if confirm else guard.LOSING_USERS)
+        # Redis may have heard more from the app than the table, if an older copy of that has been put back.
+        store.tables().app.append(store.cache.app.rows(store.cache.app.read(ids)))
         tables, (span, wanted) = store.tables(), selecting("userid", ids)
         if done["hidden"] or done["failed"]:  # the table is all that we know of them
             store.cache.write(tables.updates(span).filter(wanted).collect())
-        store.cache.write_app_values(tables.app_values(span).filter(wanted).collect())
+        store.restore_app_values(tables.app_values(span).filter(wanted).collect())
         counts.update(rewritten=len(ids) - done["removed"] - done["not_removed"], removed=done["removed"])
     return counts
 
@@ -126,17 +129,29 @@ def _compare(
     app: dict[str, Row] = {}
     for user, field, value in said.filter(among).select("userid", "field", "value").iter_rows():
         app.setdefault(user, {})[field] = value
+    unlogged = _unlogged(store.cache.app.read(ids), said.filter(among)) if tables.ticket else {}
     suspects: Suspects = {}
     for user, reply in zip(ids, store.cache.replies(ids), strict=True):
         fields = None if reply is None else as_hash(reply)
         row, held = source_rows.get(user), table_rows.get(user)
         found, loses = _in_cache(row, app.get(user, {}), fields) if row or user not in unread else ([], False)
         found += _in_table(row, held) if tables.ticket else []
+        found += unlogged.get(user, [])
         found += [Difference("cache", "unverifiable")] if user in unread else []
         if found:
             state = hash((str(row), str(held), str(app.get(user)), frozenset((fields or {}).items())))
             suspects[user] = Seen(tuple(found), state, loses)
     return len(everyone), suspects
+
+
+def _unlogged(heard: list[Said], logged: pl.DataFrame) -> dict[str, list[Difference]]:
+    """By user: what Redis has heard from the app, and a restore would lose."""
+    times = {(user, field): ets for user, field, ets in logged.select("userid", "field", "ets").iter_rows()}
+    found: dict[str, list[Difference]] = {}
+    for user, field, ets, _ in heard:
+        if ets > times.get((user, field), -math.inf):
+            found.setdefault(user, []).append(Difference("table", "stale", field))
+    return found
 
 
 def _in_table(source: Row | None, table: Row | None) -> list[Difference]:

@@ -43,6 +43,10 @@ def escaped(text: pl.Expr) -> pl.Expr:
     return text.str.replace(_BRACKET, r"${1}\${2}")
 
 
+def unescaped(text: str) -> str:
+    return _ESCAPED.sub(r"\1\2", text)
+
+
 _AS_TEXT = pl.col(*CACHED).cast(pl.String)
 _FIRST_BYTES = pl.col(filter(is_text, CACHED)).cast(pl.Binary).bin.get(0, null_on_oob=True)
 # Hardly any value does, and comparing first letters is far cheaper than a regular expression.
@@ -138,7 +142,7 @@ def meaning(field: str, text: str | None) -> Any:
     declared = CACHED.get(field)
     if declared and declared.dtype != pl.String:
         return int(number) if (number := text.removesuffix(".0")).isdecimal() and len(number) < 10 else text
-    clean = _ESCAPED.sub(r"\1\2", text)
+    clean = unescaped(text)
     if is_text(field):
         return clean
     try:

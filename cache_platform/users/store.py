@@ -1,7 +1,7 @@
 """The user cache and its tables as one thing: moving in, filling the cache, and reading some users afresh."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,23 +12,21 @@ from cache_platform.frames import conformed
 from cache_platform.parallel import ahead
 from cache_platform.progress import counting, total
 from cache_platform.stores.connections import Connections
-from cache_platform.stores.delta import PIECE_ROWS
 from cache_platform.stores.ledger import Fence, Lease
 from cache_platform.stores.pairing import pair
 from cache_platform.stores.redis import chunks
-from cache_platform.stores.ring import Span, selecting, tokens
+from cache_platform.stores.ring import Span, selecting
 from cache_platform.streams.journal import Journal
 from cache_platform.users import hashes
 from cache_platform.users.api_source import ApiSource
 from cache_platform.users.cache import WRITTEN_FROM, BelowFloorError, UserCache
 from cache_platform.users.cassandra_source import CassandraSource
-from cache_platform.users.fields import APP_FIELDS, APP_VALUE, UPDATE
+from cache_platform.users.fields import UPDATE
+from cache_platform.users.move_in import inherited
 from cache_platform.users.source import READS_AT_ONCE, Reading, Source, Stored
 from cache_platform.users.tables import UserTables, stamped
 
-INHERITED_ETS = -1  # older than any event
 FILL_THREADS = 6  # enough to keep Redis's one thread busy; each more costs memory, and makes its readers wait longer
-_NOBODY = APP_VALUE.to_frame()
 
 
 class Fresh(NamedTuple):
@@ -78,7 +76,7 @@ class UserStore:
         if not tables.app.mark("moved_in"):
             with Lease(self.cache.redis, "move_in").awaited():
                 if not (app := self.tables().app).mark("moved_in"):
-                    app.commit([app.stage(values) for values in self._inherited()], marks={"moved_in": 1})
+                    app.commit([app.stage(values) for values in inherited(self.cache)], marks={"moved_in": 1})
             return self.tables()
         return tables
 
@@ -96,9 +94,11 @@ class UserStore:
             try:
                 self.cache.fill(updates)
             except BelowFloorError:
+                if self.tables().ticket > tables.ticket:
+                    raise SupersededError("A rebuild has been published meanwhile, and fills the cache.") from None
                 later = "The cache is from a later rebuild than this user table. Run `cache-platform rebuild`."
                 raise SupersededError(later) from None
-            self.cache.write_app_values(tables.app_values(span).collect())
+            self.restore_app_values(tables.app_values(span).collect())
             return len(updates) - int(updates["gone"].sum())
 
         with self.ledger.filling():
@@ -154,9 +154,11 @@ class UserStore:
                 updates = pl.concat([updates, again])
         except BelowFloorError:
             return self.write(fresh.again(), removable, fence)
-        # Not the reading's ticket: the removal also took what the app has said since then.
-        forgotten = stamped(removed, self.ledger.take_ticket(), APP_VALUE) if removed else _NOBODY
-        return Refreshed(updates, forgotten, fresh.reading)
+        return Refreshed(updates, self.cache.app.forgetting(removed), fresh.reading)
+
+    def restore_app_values(self, values: pl.DataFrame) -> None:
+        if refused := self.cache.app.write(values):
+            self.tables().app.append(self.cache.app.forgetting(refused))
 
     def refresh(self, ids: Sequence[str], most_removals: float = 0, fence: Fence | None = None) -> Counter[str]:
         """Read these users again, into the cache and the log. Those whom the source lacks go, up to a number."""
@@ -184,28 +186,3 @@ class UserStore:
                 counts.update(written=len(users), not_found=len(absent), hidden=len(hidden), failed=len(failed))
                 advance(len(users) + len(absent) + len(hidden) + len(failed))
         return counts
-
-    def _inherited(self) -> Iterator[pl.DataFrame]:
-        """What exists only in the cache that Sunbird's jobs kept: login types, and guests' sign-in types."""
-        ticket, rows = self.ledger.take_ticket(), list[tuple[str, str, str]]()
-
-        def frame() -> pl.DataFrame:
-            values = pl.DataFrame(rows, dict.fromkeys(("userid", "field", "value"), pl.String), orient="row")
-            values = values.with_columns(tokens(values["userid"]), ets=INHERITED_ETS, ticket=ticket).sort("token")
-            self.cache.write_app_values(values.filter(field="usersignintype"))  # so that a profile's write keeps them
-            rows.clear()
-            return values
-
-        with counting("cached users taken in") as advance:
-            for ids in self.cache.ids():
-                for user, fields in self.cache.fields(ids, (*APP_FIELDS, "rootorgid")):
-                    if fields.pop("rootorgid", None):
-                        fields.pop("usersignintype", None)
-                    for field, text in fields.items():
-                        if value := hashes.meaning(field, text):
-                            rows.append((user, field, value))
-                advance(len(ids))
-                if len(rows) >= 10 * PIECE_ROWS:
-                    yield frame()
-        if rows:
-            yield frame()

@@ -12,15 +12,13 @@ from cache_platform.settings import variable
 from cache_platform.stores.connections import Connections
 from cache_platform.stores.delta import Table
 from cache_platform.stores.kafka import Message
-from cache_platform.stores.ledger import STATE, Fence
-from cache_platform.stores.ring import tokens
+from cache_platform.stores.ledger import STATE
 from cache_platform.stores.unlogged import Unlogged
 from cache_platform.streams.batches import Batch, Checkpoint, batches
 from cache_platform.streams.messages import DeadLetter
 from cache_platform.streams.updater import Fences, Outcome, Updater
 from cache_platform.users import guard
 from cache_platform.users.events import Asks, asks_of
-from cache_platform.users.fields import APP_VALUE
 from cache_platform.users.rename_queue import RenameQueue
 from cache_platform.users.source import READS_AT_ONCE, Reading
 from cache_platform.users.store import Fresh, UserStore
@@ -82,7 +80,10 @@ class UserUpdater(Updater[Work]):
             blamed = {id(m): (m, why) for user, why in failed.items() for m in asks.to_read[user]}
             outcome.dead += [DeadLetter.of(m, f"the API fails on this user: {why}") for m, why in blamed.values()]
             outcome.counts["applied"] -= len(blamed)
-        self._write_app_values(asks, fence)
+        if asks.app_values:
+            app = self._store.cache.app
+            values = app.rows([(*key, *said) for key, said in asks.app_values.items()])
+            self._app_values.add(pl.concat([values, app.forgetting(app.write(values, fence))]))
         if asks.renamed:
             self._renames.add(asks.renamed)
         return outcome
@@ -133,12 +134,3 @@ class UserUpdater(Updater[Work]):
         if excess != before:
             self._store.cache.redis.call("HSET", STATE, "removals", excess)
         return reading.absent
-
-    def _write_app_values(self, asks: Asks, fence: Fence | None) -> None:
-        # A replay, or a phone that syncs late, would bring a removed user back as a guest.
-        removed = self._store.cache.lately_removed(list({user for user, _ in asks.app_values}))
-        if rows := [(*key, *said) for key, said in asks.app_values.items() if key[0] not in removed]:
-            values = pl.DataFrame(rows, {c: APP_VALUE[c] for c in ("userid", "field", "ets", "value")}, orient="row")
-            values = values.with_columns(tokens(values["userid"]), ticket=pl.lit(self.ledger.take_ticket(), pl.Int64))
-            self._store.cache.write_app_values(values, fence)
-            self._app_values.add(values.select(APP_VALUE.names()))

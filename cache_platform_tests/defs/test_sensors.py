@@ -110,8 +110,30 @@ def test_a_flushed_cache_is_restored_with_no_operator(world, instance, tick):
     (request,) = tick("cache_watch").run_requests
     assert (request.job_name, request.asset_selection) == ("restore_caches", [dg.AssetKey("user_cache")])
     world.run("restore", "users")
-    world.users_db.hset("cache-platform:state", "rebuild_wanted", 99)
+    world.users_db.hset("cache-platform:state", "rebuild_wanted", world.store().ledger.take_ticket())
     assert [request.job_name for request in tick("cache_watch").run_requests] == ["rebuild_users"]
+
+
+def test_a_cache_is_restored_while_another_is_being_rebuilt_or_is_away(world, tick):
+    world.graph(graph_event("do_1", {"name": "x"}))
+    world.run("sync", "content")
+    world.users_db.set("cache-platform:lease:rebuild", "held")
+    world.set(dialcode_redis_url="redis://127.0.0.1:1/6")
+    with pytest.raises(OutageError, match="DIALCODE_REDIS_URL"):
+        tick("cache_watch")
+    world.content_db.flushdb()
+    assert [request.asset_selection for request in tick("cache_watch").run_requests] == [[dg.AssetKey("content_cache")]]
+
+
+@pytest.mark.parametrize(("cache", "db"), [("user", 12), ("content", 5)])
+def test_the_scheduled_work_leaves_out_a_cache_that_has_no_redis(world, cache, db):
+    world.set(redis_url=None, user_redis_url=None, content_redis_url=None, dialcode_redis_url=None)
+    world.set(**{f"{cache}_redis_url": f"redis://127.0.0.1:{world.sandbox.ports['redis']}/{db}"})
+    world.run("upkeep"), world.run("dead-letters", "replay")
+    (request,) = (
+        defs.resolve_schedule_def("hourly_sample_check").evaluate_tick(dg.build_schedule_context()).run_requests
+    )
+    assert request.asset_check_keys == [dg.AssetCheckKey(dg.AssetKey(f"{cache}_cache"), "sample_has_no_drift")]
 
 
 def test_failures_reach_the_webhook_once_and_the_metrics_file(world, instance, tick):

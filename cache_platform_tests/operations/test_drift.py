@@ -3,11 +3,13 @@ import json
 import random
 import re
 import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 from unittest.mock import Mock
 
 import pytest
 
 from cache_platform import drift
+from cache_platform.content.store import EntryStore
 from cache_platform.operations import caches
 from cache_platform.sandbox import sample_events
 from cache_platform.sandbox.sample_events import audit_event, graph_event
@@ -15,7 +17,7 @@ from cache_platform.streams.consume import consume
 from cache_platform.users import cache as user_cache
 from cache_platform.users import drift as user_drift
 from cache_platform.users.updater import UserUpdater
-from cache_platform_tests.world import eventually, no_scan_is_left
+from cache_platform_tests.world import eventually, no_scan_is_left, once_before
 
 
 def listed(result):
@@ -230,6 +232,22 @@ def test_a_change_whose_updater_is_just_starting_is_no_drift(world):
     starting.start()
     assert caches.check(world.store()).drifted == 0
     starting.join()
+
+
+def test_a_check_waits_for_a_load_to_log_its_entries(world, monkeypatch):
+    (world.folder / "export").write_text('{"identifier": "first"}')
+    world.run("load", "content", "export")
+    (world.folder / "export").write_text('{"identifier": "second"}')
+    store, checks = caches.store_of(world.connections(), "content"), []
+    with ThreadPoolExecutor(1) as beside:
+
+        def check_before_the_log_has_it():
+            checks.append(beside.submit(caches.check, store))
+            wait(checks, timeout=2)
+
+        once_before(monkeypatch, EntryStore, "flush", check_before_the_log_has_it)
+        world.run("load", "content", "export")
+    assert (checks[0].result().compared, checks[0].result().drifted) == (2, 0)
 
 
 def test_a_check_that_is_interrupted_leaves_no_thread_waiting(world, monkeypatch):

@@ -1,9 +1,16 @@
+import shutil
+
 from kafka import TopicPartition
 
+from cache_platform.content.store import EntryStore
 from cache_platform.content.updater import ContentUpdater
 from cache_platform.operations import caches
 from cache_platform.sandbox.sample_events import audit_event, graph_event
+from cache_platform.users import rebuild
+from cache_platform.users.cache import UserCache
+from cache_platform.users.store import UserStore
 from cache_platform_tests.messages import messages
+from cache_platform_tests.world import once_before
 
 
 def everything(world):
@@ -12,6 +19,10 @@ def everything(world):
 
 def lost(world):
     return [name for name in caches.CACHES if caches.store_of(world.connections(), name).needs_restore()]
+
+
+def role(user, name, ets):
+    return audit_event(user, producer="app", cdata=[("UserRole", name)], ets=ets)
 
 
 def live_a_little(world, name):
@@ -73,6 +84,87 @@ def test_rows_that_are_logged_late_from_before_a_loss_do_not_undo_what_came_afte
     stalled.flush()
     world.run("restore", "content")
     assert world.entries() == {}
+
+
+def test_a_rollback_under_a_writer_with_no_lease_is_noticed_though_the_tables_cannot_tell(world, monkeypatch):
+    world.user("u")
+    world.run("rebuild")
+    world.users_db.hincrby("cache-platform:state", "ticket", 5)
+    once_before(monkeypatch, UserStore, "read", lambda: world.users_db.hincrby("cache-platform:state", "ticket", -2))
+    assert "Redis lost its data" in world.fail("rebuild", "--id", "u")
+    assert lost(world) == ["users"]
+
+
+def test_a_flush_just_before_a_loads_first_write_fails_it(world, monkeypatch):
+    world.graph(graph_event("do_1", {"name": "Event"}))
+    world.run("sync", "content")
+    (world.folder / "export").write_text('{"identifier": "do_1", "board": "CBSE"}')
+    once_before(monkeypatch, EntryStore, "merge", world.content_db.flushall)
+    assert "Redis lost its data" in world.fail("load", "content", "export")
+    world.run("load", "content", "export")
+    assert {"name": "Event", "board": "CBSE"}.items() <= world.entries()["do_1"].items()
+
+
+def test_evicted_stamps_are_restored_before_an_event_is_merged(world):
+    world.graph(graph_event("evicted", {"name": "Kept"}, ets=10), graph_event("do_2", {"name": "New"}, ets=10))
+    world.run("sync", "content")
+    world.content_db.delete("cache-platform:stamps", "evicted")
+    world.graph(graph_event("evicted", {"status": "Live"}, ets=20), graph_event("do_2", {"name": "Late"}, ets=5))
+    assert "Redis lost its data" in world.fail("sync", "content")
+    world.run("sync", "content")
+    assert {key: entry["name"] for key, entry in world.entries().items()} == {"evicted": "Kept", "do_2": "New"}
+
+
+def test_a_fill_does_not_bring_back_the_role_of_a_user_who_is_removed_meanwhile(world, monkeypatch):
+    world.user("stays"), world.user("gone")
+    world.audit(role("gone", "teacher", 5))
+    world.run("rebuild"), world.run("sync", "users")
+    world.remove("gone")
+    monkeypatch.setattr("cache_platform.users.store.ahead", lambda work, items, threads: map(work, items))
+    once_before(monkeypatch, UserCache, "fill", lambda: world.store().refresh(["gone"], most_removals=1))
+    world.run("restore", "users")
+    assert set(world.all_cached()) == {"stays"}
+
+
+def test_a_role_that_comes_during_the_rebuild_that_removes_its_user_is_forgotten(world):
+    world.user("stays"), world.user("gone")
+    world.run("rebuild")
+    world.remove("gone")
+    store = world.store()
+    staged = rebuild.stage(store, *rebuild.plan(store))
+    world.audit(role("gone", "teacher", 5))
+    world.run("sync", "users")
+    rebuild.publish(store, staged)
+    store.restore()
+    assert set(world.all_cached()) == {"stays"}
+    assert store.tables().app_values().collect().is_empty()
+
+
+def test_a_new_data_directory_learns_when_each_role_was_chosen(world):
+    world.user("u")
+    world.audit(role("u", "teacher", 100))
+    world.run("sync", "users")
+    shutil.rmtree(world.data_dir)
+    world.audit(role("u", "student", 50))
+    world.run("sync", "users"), world.run("rebuild")
+    assert world.cached("u")["userlogintype"] == world.table()["u"]["userlogintype"] == "teacher"
+
+
+def test_repair_gives_an_older_data_directory_the_roles_and_guests_that_it_has_missed(world):
+    world.user("u")
+    world.audit(role("u", "student", 50))
+    world.run("rebuild"), world.run("sync", "users")
+    shutil.copytree(world.data_dir, world.folder / "backup")
+    world.audit(role("u", "teacher", 100), role("guest", "[parent", 100))
+    world.run("sync", "users")
+    world.set(data_dir=world.folder / "backup", kafka_servers=None)
+    world.run("rebuild"), world.run("check", "users", "--repair")
+    world.users_db.flushall()
+    world.run("restore", "users")
+    assert {user: h["userlogintype"] for user, h in world.all_cached().items()} == {
+        "u": "teacher",
+        "guest": "\\[parent",
+    }
 
 
 def test_one_deployments_tables_never_reach_anothers_cache_but_do_reach_an_empty_redis(world):

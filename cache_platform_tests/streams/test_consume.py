@@ -41,6 +41,8 @@ def test_bad_messages_are_kept_with_reasons_and_their_neighbours_apply(world):
     assert set(world.entries()) == {"before", "after"}
     listed = [f"{world.topics.graph}  partition 0  offset {n}  {reason}" for n, reason in enumerate(bad, 1)]
     assert world.run("dead-letters", "list").splitlines() == [*listed, "7 dead letters."]
+    letters = ContentUpdater(world.connections()).dead_letters
+    letters.add(next(letters.by_file())[1])  # as after a run that died before its checkpoint
     assert "content: 7 replayed, 7 still dead" in world.run("dead-letters", "replay")
     ((_, letters),) = ContentUpdater(world.connections()).dead_letters.by_file()
     assert [letter.value for letter in letters] == list(bad.values())

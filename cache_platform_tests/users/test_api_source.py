@@ -7,8 +7,11 @@ from hypothesis import strategies as st
 
 from cache_platform.sandbox.sample_events import audit_event
 from cache_platform.streams import consume
+from cache_platform.streams.dead_letters import DeadLetters
+from cache_platform.streams.messages import DeadLetter
 from cache_platform.users import api_source, rebuild
 from cache_platform.users.fields import CACHED
+from cache_platform_tests.messages import messages
 
 PLACES = {"s1": "state", "s2": "State", "d": "district", "b": "block", "c": "cluster", "h": "school"}
 text = st.none() | st.text(st.characters(codec="utf-8"), max_size=6)
@@ -250,6 +253,16 @@ def test_a_user_whom_the_api_always_fails_on_becomes_a_dead_letter(world):
     assert "users: 1 replayed, 0 still dead" in world.run("dead-letters", "replay")
     assert set(world.all_cached()) == {"fine", "poison"}
     assert "0 dead letters" in world.run("dead-letters", "list")
+
+
+def test_a_replay_gets_past_many_users_who_still_fail(world):
+    ids = [f"u{n}" for n in range(60)]
+    world.put("user", *({"id": user, "firstname": "A"} for user in (*ids, "fine", "mended")))
+    world.run("rebuild", "--id", "fine")
+    letters = [DeadLetter.of(message, "why") for message in messages(*map(audit_event, [*ids, "mended"]))]
+    DeadLetters(world.connections().root, "users").add(letters)
+    world.api(failing_ids=ids, failure_status=500)
+    assert "61 replayed, 60 still dead" in world.run("dead-letters", "replay", "users")
 
 
 def test_odd_shapes_in_an_answer_cost_only_their_field():
