@@ -2,10 +2,11 @@
 
 import os
 import warnings
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import pytest
+from dagster import DagsterInstance
 from hypothesis import HealthCheck, settings
 
 from cache_platform.sandbox.control import Sandbox
@@ -52,7 +53,15 @@ def no_outside_settings(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(scope="session")
+def run_history():
+    with DagsterInstance.ephemeral() as instance:
+        yield instance
+
+
 @pytest.fixture
-def world(sandbox, database, monkeypatch, tmp_path):
+def world(sandbox, database, run_history, monkeypatch, tmp_path):
+    # Making an instance is a fifth of a small command's time, and its earlier runs matter to no command.
+    monkeypatch.setattr(DagsterInstance, "ephemeral", lambda: nullcontext(run_history))
     with closing(World(sandbox, database, monkeypatch, tmp_path)) as world:
         yield world

@@ -54,9 +54,8 @@ def consume(
 def replay(updater: Updater[Any]) -> Counter[str]:
     """Try the dead letters again. Those that still fail stay."""
     counts, seen = Counter[str](), set[tuple[Any, ...]]()
+    updater.begin()
     for name, kept in updater.dead_letters.by_file():
-        if not seen:
-            updater.begin()
         letters = [letter for letter in kept if letter.place not in seen]  # one may have been consumed twice
         seen.update(letter.place for letter in letters)
         outcomes = [updater.write(updater.prepare(some), {}) for some in chunks(letters, REPLAYED_AT_ONCE)]

@@ -214,10 +214,9 @@ def test_live_traffic_raises_no_false_alarm(world):
     sender.start()
     try:
         eventually(lambda: world.users_db.exists("cache-platform:touched"))
-        assert [caches.check(caches.store_of(world.connections(), name)).drifted for name in ("users", "content")] == [
-            0,
-            0,
-        ]
+        stores = [caches.store_of(world.connections(), name) for name in ("users", "content")]
+        with ThreadPoolExecutor(2) as both:  # each mostly waits for its updater
+            assert [findings.drifted for findings in both.map(caches.check, stores)] == [0, 0]
     finally:
         stop.set()
         sender.join()

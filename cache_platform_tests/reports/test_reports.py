@@ -22,6 +22,7 @@ from cache_platform.sandbox.sample_events import graph_event
 from cache_platform.sandbox.sample_users import encrypt
 from cache_platform.stores import cassandra
 from cache_platform.stores.ring import RING
+from cache_platform.users import rebuild
 from cache_platform_tests.operations.test_upkeep import decoded
 from cache_platform_tests.world import no_scan_is_left
 
@@ -140,7 +141,7 @@ def world(world):
         given | {"user_id": "c", "expiry": EVENING},
         given | {"user_id": "unknown", "consumer_id": "other"},
     )
-    world.run("rebuild")
+    rebuild.publish(store := world.store(), rebuild.stage(store, *rebuild.plan(store)))  # reports need no cache
     return world
 
 
