@@ -11,13 +11,14 @@ from cache_platform.stores.redis import OURS, Command, Redis, checked, pack
 STAMPS = f"{OURS}stamps"  # key -> its `Stamps`; and `OURS`, which shows that the hash is still there
 KEYS_PER_WRITE = 1000
 BYTES_PER_WRITE = 4 * 2**20  # Redis serves nobody else while it copies them
-# Returns the last ticket, unless it is below ARGV[4] or the stamps have been evicted: either needs a restore first.
+# Takes a `Fence`'s arguments, the last ticket seen and a loss token. Returns the last ticket, barring a loss.
 _LOOK = f"""{VERIFY}
-local evicted = number('stamped') == 1 and not redis.call('HGET', '{STAMPS}', '{OURS}')
-if not evicted and number('ticket') >= tonumber(ARGV[4]) then return number('ticket') end
-redis.call('HDEL', STATE, 'stamped')
-note_loss(ARGV[4], ARGV[5])
-return superseded()
+if number('stamped') == 1 and not redis.call('HGET', '{STAMPS}', '{OURS}') then
+  redis.call('HDEL', STATE, 'stamped')
+  note_loss(ARGV[4], ARGV[5])
+end
+if lost_since(ARGV[4], ARGV[5]) then return superseded() end
+return number('ticket')
 """
 
 
@@ -37,6 +38,13 @@ class EntryCache:
     def __init__(self, redis: Redis) -> None:
         self.redis, self.ledger = redis, Ledger(redis)
         self._keys_per_write = 100
+
+    def stamps_are_evicted(self) -> bool:
+        return bool(self.ledger.number("stamped")) and self.redis.call("HGET", STAMPS, OURS) is None
+
+    def note_eviction(self) -> None:
+        """Make a restore due if the stamps are gone."""
+        self.redis.call("EVAL", _LOOK, 0, *fence_arguments(None), 0, loss_token())
 
     def keys(self) -> Iterator[list[str]]:
         for keys in self.redis.keys("*"):

@@ -27,12 +27,13 @@ _check_types = msgspec.json.Decoder(
 
 
 def check(store: EntryStore, sampled: bool = False) -> Findings:
-    tables, updater = store.tables(), ContentUpdater(store.connections)
+    tables, can_run = store.tables(), all(map(store.connections.settings.has_redis, ContentUpdater.caches))
+    updater = ContentUpdater(store.connections) if can_run else None
 
     def wait() -> bool:
         while store.loading().is_held():
             time.sleep(0.5)
-        return wait_until_logged(updater)
+        return not updater or wait_until_logged(updater)
 
     findings = confirmed(
         _sample(store, tables) if sampled else _everything(store, tables),

@@ -36,7 +36,7 @@ class EntryStore:
         return EntryTables(self.connections.root, self.kind)
 
     def needs_restore(self) -> bool:
-        return self.ledger.lost_data(*self._recorded())
+        return self.ledger.lost_data(*self._recorded()) or self.cache.stamps_are_evicted()
 
     def make_ready(self) -> None:
         """Before any write: restore the cache if Redis has lost data, and move in if we have not yet."""
@@ -169,6 +169,7 @@ class EntryStore:
 
     def _catch_up(self) -> None:
         pair(self.connections.root, self.kind, self.cache.redis)
+        self.cache.note_eviction()
         self.ledger.catch_up(*self._recorded())
 
     def _recorded(self) -> tuple[int, int]:

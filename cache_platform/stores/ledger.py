@@ -26,7 +26,11 @@ local function number(field) return tonumber(redis.call('HGET', STATE, field) or
 local function superseded() return redis.error_reply('SUPERSEDED') end
 local function note_loss(ticket_seen, token)
   local ticket = math.max(number('ticket'), tonumber(ticket_seen)) + {TICKETS_SKIPPED}
-  redis.call('HSET', STATE, 'ticket', ticket, 'restore_due', token)
+  redis.call('HSET', STATE, 'ticket', ticket, 'skipped_to', ticket, 'restore_due', token)
+end
+local function lost_since(ticket_seen, token)  -- whoever noticed it first
+  if number('ticket') < tonumber(ticket_seen) then note_loss(ticket_seen, token) end
+  return 0 < tonumber(ticket_seen) and tonumber(ticket_seen) < number('skipped_to')
 end
 local function fenced_out()
   return ARGV[1] ~= '' and (redis.call('GET', ARGV[1]) ~= ARGV[2] or number('batch') ~= tonumber(ARGV[3]))
@@ -44,9 +48,8 @@ redis.call('HSET', STATE, 'format', {FORMAT})
 return number('ticket')
 """
 _TAKE_TICKET = f"""{FENCED}
-if number('ticket') >= tonumber(ARGV[1]) then return redis.call('HINCRBY', STATE, 'ticket', 1) end
-note_loss(ARGV[1], ARGV[2])
-return superseded()
+if lost_since(ARGV[1], ARGV[2]) then return superseded() end
+return redis.call('HINCRBY', STATE, 'ticket', 1)
 """
 _FILLED = f"""{FENCED}
 if (redis.call('HGET', STATE, 'restore_due') or '') == ARGV[1] and number('ticket') >= tonumber(ARGV[2]) then

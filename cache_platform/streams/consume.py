@@ -26,7 +26,7 @@ FLUSH_SECONDS = 5
 FLUSH_BYTES = 48 * 2**20  # of messages; what is held for the logs grows with them
 STALL_SECONDS = 60
 FLOOD = 1000  # dead letters in excess of good messages
-REPLAYED_AT_ONCE = 40  # the API source takes fifty failures at once for an outage
+REPLAYED_AT_ONCE = 16  # each names up to three users, and the API source takes fifty failures for an outage
 
 
 class Follow(NamedTuple):

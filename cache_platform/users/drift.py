@@ -5,7 +5,7 @@ import random
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from itertools import chain
+from itertools import chain, count
 from typing import Any
 
 import polars as pl
@@ -28,16 +28,17 @@ from cache_platform.users.tables import UserTables
 from cache_platform.users.updater import UserUpdater
 
 _COMPARED = [*CACHED, "username", "framework_other"]
+_WAITS_FOR_RENAMES = 3  # the checkpoint passes a rename before its users do; but steady renames would never end
 Row = dict[str, Any]
 
 
 def check(store: UserStore, sampled: bool = False) -> Findings:
-    tables, updater = store.tables(), UserUpdater(store.connections)
+    tables, updater, waits = store.tables(), UserUpdater(store.connections), count()
     with closing((_sampled if sampled else _everyone)(store, tables)) as first_reading:
         findings = confirmed(
             first_reading,
             lambda ids: compare(store, ids),
-            lambda: wait_until_logged(updater, and_settled=True),  # the checkpoint passes a rename before its users do
+            lambda: wait_until_logged(updater, and_settled=next(waits) < _WAITS_FOR_RENAMES),
             tables.base.root,
             store.name,
         )
@@ -136,21 +137,21 @@ def _compare(
         row, held = source_rows.get(user), table_rows.get(user)
         found, loses = _in_cache(row, app.get(user, {}), fields) if row or user not in unread else ([], False)
         found += _in_table(row, held) if tables.ticket else []
-        found += unlogged.get(user, [])
+        found += [Difference("table", "stale", field) for field in unlogged.get(user, {})]
         found += [Difference("cache", "unverifiable")] if user in unread else []
         if found:
-            state = hash((str(row), str(held), str(app.get(user)), frozenset((fields or {}).items())))
+            state = hash((str((row, held, app.get(user), unlogged.get(user))), frozenset((fields or {}).items())))
             suspects[user] = Seen(tuple(found), state, loses)
     return len(everyone), suspects
 
 
-def _unlogged(heard: list[Said], logged: pl.DataFrame) -> dict[str, list[Difference]]:
-    """By user: what Redis has heard from the app, and a restore would lose."""
+def _unlogged(heard: list[Said], logged: pl.DataFrame) -> dict[str, dict[str, int]]:
+    """By user and field: the `ets` of what Redis has heard from the app, where a restore would lose it."""
     times = {(user, field): ets for user, field, ets in logged.select("userid", "field", "ets").iter_rows()}
-    found: dict[str, list[Difference]] = {}
+    found: dict[str, dict[str, int]] = {}
     for user, field, ets, _ in heard:
         if ets > times.get((user, field), -math.inf):
-            found.setdefault(user, []).append(Difference("table", "stale", field))
+            found.setdefault(user, {})[field] = ets
     return found
 
 

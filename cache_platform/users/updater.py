@@ -115,7 +115,8 @@ class UserUpdater(Updater[Work]):
     def _stored(self, created: set[str], ids: Sequence[str], only: Sequence[str] = ()) -> pl.DataFrame:
         """The cache's values, which are the newest and the quickest to get. For a hash that is lost, the table's."""
         cached = self._store.cache.users(ids, only)
-        if not (lost := set(ids).difference(cached.drop_nulls("rootorgid")["userid"].to_list(), created)):
+        rootless = set(ids).difference(cached.drop_nulls("rootorgid")["userid"].to_list(), created)
+        if not (lost := rootless.difference(self._store.cache.profiles(list(rootless)))):
             return cached
         return pl.concat([cached, self._store.tables().users_by_id(list(lost))]).unique("userid", keep="last")
 

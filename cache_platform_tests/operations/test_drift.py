@@ -1,4 +1,5 @@
 import csv
+import itertools
 import json
 import random
 import re
@@ -17,6 +18,7 @@ from cache_platform.streams.consume import consume
 from cache_platform.users import cache as user_cache
 from cache_platform.users import drift as user_drift
 from cache_platform.users.updater import UserUpdater
+from cache_platform_tests.messages import messages
 from cache_platform_tests.world import eventually, no_scan_is_left, once_before
 
 
@@ -231,6 +233,23 @@ def test_a_change_whose_updater_is_just_starting_is_no_drift(world):
     starting.start()
     assert caches.check(world.store()).drifted == 0
     starting.join()
+
+
+def test_a_guest_who_keeps_repeating_a_role_is_no_drift(world, monkeypatch):
+    world.user("u")
+    world.run("rebuild")
+    updater, times = UserUpdater(world.connections()), itertools.count(1)
+    updater.begin()
+
+    def log_and_hear_it_again(*_, **__):
+        updater.flush()
+        event = audit_event("guest", producer="app", cdata=[("UserRole", "teacher")], ets=next(times))
+        updater.write(updater.prepare(messages(event)), {})
+        return True
+
+    log_and_hear_it_again(), log_and_hear_it_again()
+    monkeypatch.setattr(user_drift, "wait_until_logged", log_and_hear_it_again)
+    assert user_drift.check(world.store()).drifted == 0
 
 
 def test_a_check_waits_for_a_load_to_log_its_entries(world, monkeypatch):

@@ -1,5 +1,6 @@
 import shutil
 
+import pytest
 from kafka import TopicPartition
 
 from cache_platform.content.store import EntryStore
@@ -95,22 +96,37 @@ def test_a_rollback_under_a_writer_with_no_lease_is_noticed_though_the_tables_ca
     assert lost(world) == ["users"]
 
 
-def test_a_flush_just_before_a_loads_first_write_fails_it(world, monkeypatch):
+@pytest.mark.parametrize("noticed", [False, True], ids=["unnoticed", "another run noticed first"])
+def test_a_flush_just_before_a_loads_first_write_fails_it(world, monkeypatch, noticed):
     world.graph(graph_event("do_1", {"name": "Event"}))
     world.run("sync", "content")
     (world.folder / "export").write_text('{"identifier": "do_1", "board": "CBSE"}')
-    once_before(monkeypatch, EntryStore, "merge", world.content_db.flushall)
+
+    def flush():
+        world.content_db.flushall()
+        if noticed:
+            EntryStore(world.connections(), "content").ledger.catch_up(ticket=5, batch=0)
+
+    once_before(monkeypatch, EntryStore, "merge", flush)
     assert "Redis lost its data" in world.fail("load", "content", "export")
     world.run("load", "content", "export")
     assert {"name": "Event", "board": "CBSE"}.items() <= world.entries()["do_1"].items()
 
 
-def test_evicted_stamps_are_restored_before_an_event_is_merged(world):
+@pytest.mark.parametrize("in_mid_run", [False, True])
+def test_evicted_stamps_are_restored_before_an_event_is_merged(world, monkeypatch, in_mid_run):
+    def evict():
+        world.content_db.delete("cache-platform:stamps", "evicted")
+        assert lost(world) == ["content"]
+
     world.graph(graph_event("evicted", {"name": "Kept"}, ets=10), graph_event("do_2", {"name": "New"}, ets=10))
     world.run("sync", "content")
-    world.content_db.delete("cache-platform:stamps", "evicted")
     world.graph(graph_event("evicted", {"status": "Live"}, ets=20), graph_event("do_2", {"name": "Late"}, ets=5))
-    assert "Redis lost its data" in world.fail("sync", "content")
+    if in_mid_run:
+        once_before(monkeypatch, EntryStore, "merge", evict)
+        assert "Redis lost its data" in world.fail("sync", "content")
+    else:
+        evict()
     world.run("sync", "content")
     assert {key: entry["name"] for key, entry in world.entries().items()} == {"evicted": "Kept", "do_2": "New"}
 

@@ -11,6 +11,7 @@ from cache_platform.streams.dead_letters import DeadLetters
 from cache_platform.streams.messages import DeadLetter
 from cache_platform.users import api_source, rebuild
 from cache_platform.users.fields import CACHED
+from cache_platform.users.tables import UserTables
 from cache_platform_tests.messages import messages
 
 PLACES = {"s1": "state", "s2": "State", "d": "district", "b": "block", "c": "cluster", "h": "school"}
@@ -145,6 +146,14 @@ def test_an_event_for_a_lost_hash_keeps_what_only_the_table_holds(world):
     world.run("sync", "users")
     assert held.items() <= world.cached("u").items()
     assert held.items() <= world.table()["u"].items()
+
+
+def test_a_new_user_and_one_with_no_root_org_cost_no_look_at_the_table(world, monkeypatch):
+    world.user("new"), world.user("rootless", rootorgid=None)
+    world.users_db.hset("user:rootless", "firstname", "Old")
+    monkeypatch.delattr(UserTables, "users_by_id")
+    world.audit(audit_event("new", state="Created"), audit_event("rootless"))
+    assert "2 users read" in world.run("sync", "users")
 
 
 def test_a_rebuild_does_not_bring_back_a_user_who_was_scrubbed_while_it_ran(world):
