@@ -129,7 +129,7 @@ def test_a_cache_is_restored_while_another_is_being_rebuilt_or_is_away(world, ti
 def test_the_scheduled_work_leaves_out_a_cache_that_has_no_redis(world, cache, db):
     world.set(redis_url=None, user_redis_url=None, content_redis_url=None, dialcode_redis_url=None)
     world.set(**{f"{cache}_redis_url": f"redis://127.0.0.1:{world.sandbox.ports['redis']}/{db}"})
-    world.run("upkeep"), world.user("u"), world.run("check")
+    world.run("upkeep"), world.run("check")
     (request,) = (
         defs.resolve_schedule_def("hourly_sample_check").evaluate_tick(dg.build_schedule_context()).run_requests
     )
