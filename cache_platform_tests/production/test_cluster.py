@@ -108,6 +108,8 @@ def test_a_report_reaches_s3_whole_or_not_at_all(world, monkeypatch):
     with pyzipper.AESZipFile(io.BytesIO(file.read_bytes())) as archive:
         cells = pl.read_csv(archive.read(archive.namelist()[0], b"open sesame"))
     assert cells["Email ID"].to_list() == ["u@example.org", "v@example.org"]
+    world.run(*command, "--out", elsewhere := folder.parent.parent / "elsewhere")
+    assert [path.name for path in elsewhere.glob("*")] == [file.name]
 
 
 def test_two_workers_share_a_rebuild_and_a_killed_one_does_not_stop_the_next(world, machine):
