@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
@@ -19,34 +20,50 @@ from cache_platform.users.tables import UserTables
 _KEY = ("user_id", "consumer_id", "object_id")
 _TIME = pl.Datetime("ms", "UTC")
 _COLUMNS = dict.fromkeys((*_KEY, "status"), pl.String) | {"last_updated_on": _TIME, "expiry": _TIME}
-SCAN_ABOVE_SHARE = 0.1  # of all users; for more learners than this, one scan is quicker than asking for each
+SCAN_ABOVE_SHARE = (
+    0.1  # of all users; for more learners, one scan of consents is quicker than asking for each
+)
 _PAGES_PER_FILE = 40
 
-Consents = Callable[[pl.Series], pl.DataFrame]  # gives what these learners have told one organisation
+_Finder = Callable[[pl.Series], pl.DataFrame]
+
+
+class Consents(NamedTuple):
+    """Each gives its rows for some learners."""
+
+    given: _Finder  # what they have told one organisation
+    deleted: _Finder  # the user table misses a deletion whose event is late or lost, and the API never tells of one
 
 
 @contextmanager
 def consents_to(connections: Connections, org: str, learners: int) -> Iterator[Consents]:
     """`learners` is how many will be asked about in all."""
-    table = consent_table(connections)
-    if table.key == ["user_id"] and learners <= UserTables(connections.root).base.rows * SCAN_ABOVE_SHARE:
-        yield lambda ids: table.get(ids.to_list()).filter(consumer_id=org)
+    few = UserTables(connections.root).base.rows * SCAN_ABOVE_SHARE
+    with (
+        _finder(consent_table(connections), "user_id", pl.col("consumer_id") == org, learners <= few) as given,
+        _finder(status_table(connections), "id", is_deleted, learners <= 3 * few) as deleted,  # a longer scan
+    ):
+        yield Consents(given, deleted)
+
+
+@contextmanager
+def _finder(table: TableReader, column: str, wanted: pl.Expr, by_key: bool) -> Iterator[_Finder]:
+    if by_key and table.key == [column]:
+        yield lambda ids: table.get(ids.to_list()).filter(wanted)
         return
     with tempfile.TemporaryDirectory(prefix="cache-platform-consents-") as folder, closing(table.scan()) as pages:
         files: list[Path] = []
         while some := list(islice(pages, _PAGES_PER_FILE)):
-            files.append(set_aside(pl.concat(some).filter(consumer_id=org), Path(folder, f"{len(files)}.parquet")))
+            files.append(set_aside(pl.concat(some).filter(wanted), Path(folder, f"{len(files)}.parquet")))
         rows = pl.scan_parquet(files, glob=False)
-        yield lambda ids: rows.join(ids.to_frame("user_id").lazy(), on="user_id", how="semi").collect(
-            engine="streaming"
-        )
+        yield lambda ids: rows.join(ids.to_frame(column).lazy(), on=column, how="semi").collect(engine="streaming")
 
 
 def with_consent(connections: Connections, learners: pl.DataFrame, org: str, consents: Consents) -> pl.DataFrame:
     """Adds `left_out` (the reason, or null) and, only for those who stay, the name, the contacts and `consented_on`."""
     ids = learners["userid"].unique()
     people = UserTables(connections.root).users_among(ids, "username", "email", "phone", "status")
-    rows = learners.join(_last_words(consents(ids)), on=["userid", "courseid"], how="left")
+    rows = learners.join(_last_words(consents.given(ids)), on=["userid", "courseid"], how="left")
     reason = (
         pl.when(pl.lit(org == custodian_org(connections)))
         .then(pl.lit("asked for by the custodian organisation"))
@@ -60,9 +77,7 @@ def with_consent(connections: Connections, learners: pl.DataFrame, org: str, con
         .then(pl.lit("consent expired"))
     )
     rows = rows.join(people, on="userid", how="left").with_columns(left_out=reason)
-    # The table misses a deletion whose event is late or lost, and the API can never tell it of one.
-    shown = rows.filter(pl.col("left_out").is_null())["userid"].to_list()
-    deleted = status_table(connections).get(shown).filter(is_deleted)["id"]
+    deleted = consents.deleted(rows.filter(pl.col("left_out").is_null())["userid"])["id"]
     rows = rows.with_columns(
         left_out=pl.when(pl.col("userid").is_in(deleted.implode())).then(pl.lit("deleted")).otherwise("left_out")
     )

@@ -248,7 +248,9 @@ def test_consent_is_read_afresh_and_the_custodian_org_sees_nobody(world):
     assert len(report("userinfo")) == 1
 
 
-def test_userinfo_leaves_out_a_deleted_user_whose_event_has_not_come(world):
+@pytest.mark.parametrize("scan_above", [0, 100], ids=["users scanned", "users asked for by key"])
+def test_userinfo_leaves_out_a_deleted_user_whose_event_has_not_come(world, monkeypatch, scan_above):
+    monkeypatch.setattr(consent, "SCAN_ABOVE_SHARE", scan_above)
     world.change("a", status=2)
     assert "2 deleted" in world.run("report", "userinfo", "--batch", "b1", "--org", "board", "--out", "out")
     assert len(report("userinfo")) == 1
