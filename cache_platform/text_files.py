@@ -56,7 +56,7 @@ def ids(path: Path) -> list[str]:
     else:
         split = ((n, re.split(f"[{_SEPARATORS}]", line)) for n, line in enumerate(lines(path), 1))
         rows = [(n, kept) for n, cells in split if (kept := [c for cell in cells if (c := cell.strip().strip("\"'"))])]
-    rows = [(number, cells) for number, cells in rows if any(cells) and not cells[0].startswith("#")]
+    rows = [(number, cells) for number, cells in rows if any(cells) and not cells[0].startswith(("#", "```"))]
     for number, cells in rows:
         if (len(cells) > 1 and len(rows) > 1) or any(re.search(r"\s", cell) for cell in cells):
             raise PlatformError(

@@ -15,6 +15,8 @@ def ids_in(tmp_path, text):
         "a\nb\n",
         '\ufeff a \r\n\r\n"b",\r\na\r\n',
         "a, b",
+        "```text\na\nb\n```\n",
+        "```csv\nuserid\na\nb\n```\n",
         "# to rebuild\na\rb",
         "Learners of March\n\nName,User UUID\nx,a\n,\ny,b",
         " id\n------\n a\n b\n\n(2 rows)\n",
