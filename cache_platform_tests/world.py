@@ -19,6 +19,7 @@ from cache_platform.cli.main import app
 from cache_platform.errors import PlatformError
 from cache_platform.sandbox.api import set_behaviour
 from cache_platform.sandbox.database import COURSE_TABLES, HIERARCHY_TABLES, user_tables
+from cache_platform.sandbox.sample_events import audit_event
 from cache_platform.sandbox.sample_users import SampleUsers
 from cache_platform.sandbox.topics import Topics
 from cache_platform.settings import load_settings, variable
@@ -201,12 +202,16 @@ def eventually(condition, seconds=60):
         time.sleep(0.05)
 
 
-def once_before(monkeypatch, owner, name, action, call=1):
-    """Let something happen just before one call of a method."""
-    method, calls = getattr(owner, name), count(1)
+def from_app(user, ets=None, **cdata):
+    return audit_event(user, producer="sunbird.app", cdata=cdata.items(), ets=ets)
+
+
+def once_before(monkeypatch, owner, name, action):
+    """Let something happen just before the first call of a method."""
+    method, calls = getattr(owner, name), count()
 
     def with_action(*arguments, **options):
-        if next(calls) == call:
+        if not next(calls):
             action()
         return method(*arguments, **options)
 

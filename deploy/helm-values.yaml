@@ -9,7 +9,7 @@ dagster-user-deployments:
     - name: cache-platform
       image:
         repository: registry.example/cache-platform
-        tag: "0.1.13"
+        tag: "0.1.14"
         pullPolicy: IfNotPresent
       codeServerArgs: ["-m", "cache_platform.definitions"]
       port: 3030

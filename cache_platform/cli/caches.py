@@ -55,7 +55,8 @@ def rebuild(
 
 def restore(cache: OneCache = None) -> None:
     """From the tables to the caches, with no load on the source."""
-    from cache_platform.cli.running import cache_checks, run
+    from cache_platform.cli.running import run
+    from cache_platform.defs.caches import cache_checks
 
     checks = cache_checks(cache, "has_every_table_entry")
     ran = run("restore_caches", checks=checks, assets={check.asset_key for check in checks})
@@ -71,7 +72,8 @@ def check(
     confirm: Confirm = False,
 ) -> None:
     """Compare source, table and cache, field by field. Exits 1 on drift, and changes nothing without --repair."""
-    from cache_platform.cli.running import cache_checks, chosen_caches, phrase, print_table, run
+    from cache_platform.cli.running import phrase, print_table, run
+    from cache_platform.defs.caches import cache_checks, chosen_caches
 
     if repair:
         config = {"caches": chosen_caches(cache), "confirm": confirm}

@@ -12,7 +12,6 @@ import dagster as dg
 
 from cache_platform.definitions import defs
 from cache_platform.errors import PlatformError
-from cache_platform.operations.caches import CACHES, configured
 from cache_platform.parallel import tuned_for_bulk
 from cache_platform.settings import Settings, load_settings
 from cache_platform.stores.connections import Connections
@@ -70,15 +69,6 @@ def run(job: str, ops: Mapping[str, Any] | None = None, settings: Settings | Non
         except dg.DagsterExecutionInterruptedError:
             raise KeyboardInterrupt from None
         return Ran([entry.dagster_event for entry in instance.all_logs(run_id) if entry.dagster_event], error)
-
-
-def chosen_caches(cache: str | None) -> list[str]:
-    """The one named, else all that have a Redis."""
-    return [str(cache)] if cache else configured(load_settings()) or list(CACHES)
-
-
-def cache_checks(cache: str | None, name: str) -> set[dg.AssetCheckKey]:
-    return {dg.AssetCheckKey(dg.AssetKey(f"{CACHES[chosen]}_cache"), name) for chosen in chosen_caches(cache)}
 
 
 def print_table(table: Any, most: int = 20) -> None:

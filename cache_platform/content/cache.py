@@ -5,15 +5,16 @@ from typing import Any
 
 import msgspec
 
-from cache_platform.stores.ledger import STATE, VERIFY, Fence, Ledger, fence_arguments, loss_token
+from cache_platform.stores.ledger import FENCED, STATE, VERIFY, Fence, Ledger, fence_arguments, loss_token
 from cache_platform.stores.redis import OURS, Command, Redis, checked, pack
 
 STAMPS = f"{OURS}stamps"  # key -> its `Stamps`; and `OURS`, which shows that the hash is still there
 KEYS_PER_WRITE = 1000
 BYTES_PER_WRITE = 4 * 2**20  # Redis serves nobody else while it copies them
+_EVICTED = f"number('stamped') == 1 and not redis.call('HGET', '{STAMPS}', '{OURS}')"
 # Takes a `Fence`'s arguments, the last ticket seen and a loss token. Returns the last ticket, barring a loss.
 _LOOK = f"""{VERIFY}
-if number('stamped') == 1 and not redis.call('HGET', '{STAMPS}', '{OURS}') then
+if {_EVICTED} then
   redis.call('HDEL', STATE, 'stamped')
   note_loss(ARGV[4], ARGV[5])
 end
@@ -40,7 +41,7 @@ class EntryCache:
         self._keys_per_write = 100
 
     def stamps_are_evicted(self) -> bool:
-        return bool(self.ledger.number("stamped")) and self.redis.call("HGET", STAMPS, OURS) is None
+        return bool(self.redis.call("EVAL", f"{FENCED} return {_EVICTED}", 0))
 
     def note_eviction(self) -> None:
         """Make a restore due if the stamps are gone."""

@@ -8,7 +8,8 @@ import dagster as dg
 
 from cache_platform.defs import metadata
 from cache_platform.defs.resources import Connected
-from cache_platform.operations.caches import CACHES, store_of
+from cache_platform.operations.caches import CACHES, configured, store_of
+from cache_platform.settings import load_settings
 from cache_platform.users.fields import CACHED
 
 COMPLETE = "has_every_table_entry"
@@ -35,6 +36,15 @@ def _cache_asset(name: str, group: str, description: str, columns: dict[str, tup
         yield completeness(written, *store.uncached())
 
     return cache
+
+
+def chosen_caches(cache: str | None) -> list[str]:
+    """The one named, else all that have a Redis."""
+    return [str(cache)] if cache else configured(load_settings()) or list(CACHES)
+
+
+def cache_checks(cache: str | None, name: str) -> set[dg.AssetCheckKey]:
+    return {dg.AssetCheckKey(dg.AssetKey(f"{CACHES[chosen]}_cache"), name) for chosen in chosen_caches(cache)}
 
 
 def completeness(entries: int, missing: int, examples: list[str]) -> dg.AssetCheckResult:

@@ -8,9 +8,7 @@ import dagster as dg
 from cache_platform.defs import caches, content, drift, reports, streams, users
 from cache_platform.defs.history import prune_runs
 from cache_platform.defs.resources import Connected, rebuild_executor
-from cache_platform.operations.caches import CACHES, configured
 from cache_platform.operations.upkeep import HISTORY, upkeep
-from cache_platform.settings import load_settings
 
 _USER_ASSETS = [users.locations, users.organisations, users.user_metadata, caches.user_cache]
 _CACHE_ASSETS = [caches.user_cache, caches.content_cache, caches.dialcode_cache]
@@ -88,9 +86,7 @@ JOB_NAMES = [job.name for job in JOBS]
 
 
 def _samples_of_configured_caches(_: dg.ScheduleEvaluationContext) -> dg.RunRequest:
-    names = configured(load_settings()) or CACHES
-    checks = [dg.AssetCheckKey(dg.AssetKey(f"{CACHES[name]}_cache"), drift.SAMPLED) for name in names]
-    return dg.RunRequest(asset_selection=[], asset_check_keys=checks)
+    return dg.RunRequest(asset_selection=[], asset_check_keys=list(caches.cache_checks(None, drift.SAMPLED)))
 
 
 def schedules(running: bool) -> list[dg.ScheduleDefinition]:

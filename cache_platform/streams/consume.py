@@ -17,6 +17,7 @@ from cache_platform.stores.ledger import Fence, Ledger
 from cache_platform.stores.redis import chunks
 from cache_platform.streams.batches import Batch
 from cache_platform.streams.compacting import compacting
+from cache_platform.streams.dead_letters import place
 from cache_platform.streams.journal import Entry, Gap, hour_of
 from cache_platform.streams.messages import DeadLetter
 from cache_platform.streams.status import Status, has_reached, status
@@ -56,8 +57,8 @@ def replay(updater: Updater[Any]) -> Counter[str]:
     counts, seen = Counter[str](), set[tuple[Any, ...]]()
     updater.begin()
     for name, kept in updater.dead_letters.by_file():
-        letters = [letter for letter in kept if letter.place not in seen]  # one may have been consumed twice
-        seen.update(letter.place for letter in letters)
+        letters = [letter for letter in kept if place(letter) not in seen]  # one may have been consumed twice
+        seen.update(map(place, letters))
         outcomes = [updater.write(updater.prepare(some), {}) for some in chunks(letters, REPLAYED_AT_ONCE)]
         updater.flush()
         updater.dead_letters.keep_only(name, dead := [letter for outcome in outcomes for letter in outcome.dead])

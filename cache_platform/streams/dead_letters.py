@@ -6,6 +6,7 @@ They may name people, so they are plain Parquet files that expire, and not a tab
 import uuid
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from operator import attrgetter
 
 import polars as pl
 from upath import UPath
@@ -14,7 +15,8 @@ from cache_platform.stores.delta import make_folder, storage_errors, written_who
 from cache_platform.streams.messages import DeadLetter
 
 FOLDER = "dead_letters"
-_PLACE = ["topic", "partition", "offset"]
+_PLACE = ["topic", "partition", "offset", "timestamp"]  # a topic that is made again repeats its offsets
+place = attrgetter(*_PLACE)
 SCHEMA = dict(zip(DeadLetter._fields, (pl.String, pl.Int32, pl.Int64, pl.Int64, pl.Binary, pl.String), strict=True))
 
 
@@ -35,7 +37,7 @@ class DeadLetters:
         """Place and reason of each, without the message. One that was consumed twice is listed once."""
         files = [str(file) for file in self._files("*.parquet")]
         letters = pl.scan_parquet(files, glob=False) if files else pl.LazyFrame(schema=SCHEMA)
-        return letters.drop("value").unique([*_PLACE, "timestamp"], keep="last").sort(_PLACE).collect()
+        return letters.drop("value").unique(_PLACE, keep="last").sort(_PLACE).collect()
 
     def by_file(self) -> Iterator[tuple[str, list[DeadLetter]]]:
         for file in self._files("*.parquet"):

@@ -28,11 +28,6 @@ class DeadLetter(NamedTuple):
     value: bytes | None
     reason: str
 
-    @property
-    def place(self) -> tuple[str, int, int, int]:
-        """With the time, since a topic that is made again repeats its offsets."""
-        return self.topic, self.partition, self.offset, self.timestamp
-
     @classmethod
     def of(cls, message: Message, reason: str) -> "DeadLetter":
         return cls(message.topic, message.partition, message.offset, message.timestamp, message.value, reason)

@@ -127,10 +127,10 @@ def _compare(
     ids = sorted(doubtful)
     among = pl.col("userid").is_in(pl.Series(ids, dtype=pl.String).implode())
     source_rows, table_rows = ({row["userid"]: row for row in f.filter(among).to_dicts()} for f in (source, table))
-    app: dict[str, Row] = {}
-    for user, field, value in said.filter(among).select("userid", "field", "value").iter_rows():
+    said, app = said.filter(among), dict[str, Row]()
+    for user, field, value in said.select("userid", "field", "value").iter_rows():
         app.setdefault(user, {})[field] = value
-    unlogged = _unlogged(store.cache.app.read(ids), said.filter(among)) if tables.ticket else {}
+    unlogged = _unlogged(store.cache.app.read(ids), said) if tables.ticket else {}
     suspects: Suspects = {}
     for user, reply in zip(ids, store.cache.replies(ids), strict=True):
         fields = None if reply is None else as_hash(reply)

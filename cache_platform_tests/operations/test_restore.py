@@ -11,7 +11,7 @@ from cache_platform.users import rebuild
 from cache_platform.users.cache import UserCache
 from cache_platform.users.store import UserStore
 from cache_platform_tests.messages import messages
-from cache_platform_tests.world import once_before
+from cache_platform_tests.world import from_app, once_before
 
 
 def everything(world):
@@ -20,10 +20,6 @@ def everything(world):
 
 def lost(world):
     return [name for name in caches.CACHES if caches.store_of(world.connections(), name).needs_restore()]
-
-
-def role(user, name, ets):
-    return audit_event(user, producer="app", cdata=[("UserRole", name)], ets=ets)
 
 
 def live_a_little(world, name):
@@ -133,7 +129,7 @@ def test_evicted_stamps_are_restored_before_an_event_is_merged(world, monkeypatc
 
 def test_a_fill_does_not_bring_back_the_role_of_a_user_who_is_removed_meanwhile(world, monkeypatch):
     world.user("stays"), world.user("gone")
-    world.audit(role("gone", "teacher", 5))
+    world.audit(from_app("gone", 5, UserRole="teacher"))
     world.run("rebuild"), world.run("sync", "users")
     world.remove("gone")
     monkeypatch.setattr("cache_platform.users.store.ahead", lambda work, items, threads: map(work, items))
@@ -148,7 +144,7 @@ def test_a_role_that_comes_during_the_rebuild_that_removes_its_user_is_forgotten
     world.remove("gone")
     store = world.store()
     staged = rebuild.stage(store, *rebuild.plan(store))
-    world.audit(role("gone", "teacher", 5))
+    world.audit(from_app("gone", 5, UserRole="teacher"))
     world.run("sync", "users")
     rebuild.publish(store, staged)
     store.restore()
@@ -158,20 +154,20 @@ def test_a_role_that_comes_during_the_rebuild_that_removes_its_user_is_forgotten
 
 def test_a_new_data_directory_learns_when_each_role_was_chosen(world):
     world.user("u")
-    world.audit(role("u", "teacher", 100))
+    world.audit(from_app("u", 100, UserRole="teacher"))
     world.run("sync", "users")
     shutil.rmtree(world.data_dir)
-    world.audit(role("u", "student", 50))
+    world.audit(from_app("u", 50, UserRole="student"))
     world.run("sync", "users"), world.run("rebuild")
     assert world.cached("u")["userlogintype"] == world.table()["u"]["userlogintype"] == "teacher"
 
 
 def test_repair_gives_an_older_data_directory_the_roles_and_guests_that_it_has_missed(world):
     world.user("u")
-    world.audit(role("u", "student", 50))
+    world.audit(from_app("u", 50, UserRole="student"))
     world.run("rebuild"), world.run("sync", "users")
     shutil.copytree(world.data_dir, world.folder / "backup")
-    world.audit(role("u", "teacher", 100), role("guest", "[parent", 100))
+    world.audit(from_app("u", 100, UserRole="teacher"), from_app("guest", 100, UserRole="[parent"))
     world.run("sync", "users")
     world.set(data_dir=world.folder / "backup", kafka_servers=None)
     world.run("rebuild"), world.run("check", "users", "--repair")

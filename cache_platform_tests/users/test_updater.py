@@ -15,11 +15,7 @@ from cache_platform.users import drift, rebuild, rename_queue, renames
 from cache_platform.users.cassandra_source import CassandraSource
 from cache_platform.users.store import UserStore
 from cache_platform.users.updater import UserUpdater
-from cache_platform_tests.world import eventually
-
-
-def from_app(user, ets=None, **cdata):
-    return audit_event(user, producer="sunbird.app", cdata=cdata.items(), ets=ets)
+from cache_platform_tests.world import eventually, from_app
 
 
 def test_an_event_reads_the_user_again_once_and_resolves_a_new_school(world):
