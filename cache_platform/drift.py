@@ -13,7 +13,7 @@ from upath import UPath
 
 from cache_platform.progress import counting
 from cache_platform.spreadsheet import csv_bytes, defused
-from cache_platform.stores.delta import make_folder, storage_errors
+from cache_platform.stores.folders import make_folder, storage_errors
 from cache_platform.stores.spill import IdSet
 
 FOLDER = "checks"

@@ -25,7 +25,7 @@ def report(
 
     from cache_platform.cli.running import print_table, run
     from cache_platform.settings import load_settings
-    from cache_platform.stores.delta import folder_at
+    from cache_platform.stores.folders import folder_at
 
     settings = load_settings()
     if kind == "userinfo" and org and not settings.report_password and sys.stdin.isatty():

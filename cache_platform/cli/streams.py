@@ -93,7 +93,7 @@ def _follow_both(confirm: bool) -> None:
 def list_letters(stream: OneStream = None) -> None:
     """Show each one's topic, partition, offset and reason."""
     from cache_platform.settings import load_settings
-    from cache_platform.stores.delta import data_dir
+    from cache_platform.stores.folders import data_dir
     from cache_platform.streams.dead_letters import DeadLetters
 
     root, count = data_dir(load_settings()), 0

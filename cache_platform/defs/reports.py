@@ -14,7 +14,7 @@ from cache_platform.errors import PlatformError
 from cache_platform.reports import files, inputs
 from cache_platform.reports.columns import COLUMNS, Kind
 from cache_platform.reports.courses import read_batches
-from cache_platform.stores.delta import folder_at, make_folder
+from cache_platform.stores.folders import folder_at, make_folder
 
 FEW = 0.01  # of all learners
 _DESCRIPTIONS: dict[Kind, str] = {

@@ -10,7 +10,7 @@ from cache_platform.operations.upkeep import STEPS
 from cache_platform.parallel import tuned_for_bulk
 from cache_platform.settings import load_settings, variable
 from cache_platform.stores.connections import Connections
-from cache_platform.stores.delta import data_dir
+from cache_platform.stores.folders import data_dir
 
 Connected = dg.ResourceParam[Connections]
 

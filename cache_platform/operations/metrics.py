@@ -9,7 +9,7 @@ from cache_platform.errors import PlatformError, writing_to
 from cache_platform.operations.caches import UPDATERS
 from cache_platform.settings import variable
 from cache_platform.stores.connections import Connections
-from cache_platform.stores.delta import make_folder
+from cache_platform.stores.folders import make_folder
 from cache_platform.streams.status import overdue, status
 
 METRICS = {

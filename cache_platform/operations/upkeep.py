@@ -10,7 +10,8 @@ from cache_platform.reports import files as reports
 from cache_platform.reports.columns import COLUMNS
 from cache_platform.reports.inputs import input_table
 from cache_platform.stores.connections import Connections
-from cache_platform.stores.delta import Table, remove_older, retried_on_conflict
+from cache_platform.stores.delta import Table, retried_on_conflict
+from cache_platform.stores.folders import remove_older
 from cache_platform.streams.dead_letters import DeadLetters
 from cache_platform.streams.journal import Journal
 from cache_platform.users.erasure import erase_and_prune

@@ -20,9 +20,7 @@ from cache_platform.users.tables import UserTables
 _KEY = ("user_id", "consumer_id", "object_id")
 _TIME = pl.Datetime("ms", "UTC")
 _COLUMNS = dict.fromkeys((*_KEY, "status"), pl.String) | {"last_updated_on": _TIME, "expiry": _TIME}
-SCAN_ABOVE_SHARE = (
-    0.1  # of all users; for more learners, one scan of consents is quicker than asking for each
-)
+SCAN_ABOVE_SHARE = 0.1  # of all users; for more learners, one scan of consents is quicker than asking for each
 _PAGES_PER_FILE = 40
 
 _Finder = Callable[[pl.Series], pl.DataFrame]

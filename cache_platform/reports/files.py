@@ -23,7 +23,8 @@ from cache_platform.reports.layouts import CONTACTS, Layout, attempted
 from cache_platform.settings import Settings
 from cache_platform.spreadsheet import csv_bytes, defused
 from cache_platform.stores.connections import Connections
-from cache_platform.stores.delta import Table, storage_errors, written_whole
+from cache_platform.stores.delta import Table
+from cache_platform.stores.folders import storage_errors, written_whole
 from cache_platform.stores.http import path_segment
 from cache_platform.stores.ring import selecting, token
 

@@ -10,7 +10,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
-from cache_platform.stores.delta import ConflictError, File, Table, pieces_in
+from cache_platform.stores.delta import File, Table, pieces_in
+from cache_platform.stores.folders import ConflictError
 from cache_platform.stores.ledger import Ledger
 from cache_platform.stores.ring import Span
 

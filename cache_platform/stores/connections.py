@@ -6,7 +6,7 @@ from typing import Protocol, Self, TypeVar
 
 from cache_platform.settings import Settings
 from cache_platform.stores.cassandra import Cassandra
-from cache_platform.stores.delta import data_dir
+from cache_platform.stores.folders import data_dir
 from cache_platform.stores.redis import Redis
 
 

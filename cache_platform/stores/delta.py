@@ -3,26 +3,22 @@
 import io
 import json
 import math
-import stat
-import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
-from pathlib import Path
-from typing import IO, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import polars as pl
 from deltalake import CommitProperties, DeltaTable, Schema, Transaction
-from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
+from deltalake.exceptions import TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 from upath import UPath
 
-from cache_platform.errors import OutageError, PlatformError, writing_to
-from cache_platform.settings import Settings, variable
+from cache_platform.errors import PlatformError
+from cache_platform.stores.folders import ConflictError, make_folder, remove_older, storage_errors
 from cache_platform.stores.ring import RING, Span
 
 FORMAT = 1
@@ -31,10 +27,6 @@ PIECE_BYTES = 8 * 2**20  # the same, for tables of large rows, as compressed on 
 _FORMAT_KEY = "cachePlatform.format"
 # Statistics go into `_delta_log`, which outlives the rows, so only columns of numbers get any.
 _INDEXED = ("token", "ticket")
-
-
-class ConflictError(OutageError):
-    """Two commits removed the same file, as when an updater compacts a log that is being rewritten."""
 
 
 # For work that takes a new snapshot each time it is called.
@@ -51,42 +43,6 @@ class File(NamedTuple):
     @property
     def span(self) -> Span:
         return Span(self.lowest["token"] - 1, self.highest["token"]) if "token" in self.lowest else RING
-
-
-def data_dir(settings: Settings) -> UPath:
-    return folder_at(settings.data_dir, variable("data_dir"))
-
-
-def folder_at(address: str, named_by: str) -> UPath:
-    if address.startswith("s3://"):
-        return UPath(address, use_listings_cache=False)  # other machines write there too
-    if "://" in address:
-        raise PlatformError(f"{named_by} must be a folder, or a URL like s3://bucket/folder.")
-    return UPath(Path(address).expanduser().resolve())
-
-
-def make_folder(root: UPath, *parts: str) -> UPath:
-    """A folder in the data directory, which is its owner's alone: the key to the contacts in it is public."""
-    folder = root.joinpath(*parts)
-    if not root.protocol:
-        with storage_errors():
-            root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if root.stat().st_mode & stat.S_ISVTX:  # such as /tmp, which must not be closed to others
-                raise PlatformError(f"{variable('data_dir')} is a folder that all users share. Name one of its own.")
-            root.chmod(0o700)
-            folder.mkdir(parents=True, exist_ok=True)
-    return folder
-
-
-@contextmanager
-def storage_errors() -> Iterator[None]:
-    try:
-        yield
-    except CommitFailedError:
-        raise ConflictError("Another run changed the same table at the same moment. Run this one again.") from None
-    except (OSError, DeltaError) as error:
-        reason = getattr(error, "strerror", None) or " ".join(str(error).split())[:200]
-        raise OutageError(f"Cannot use the data directory ({reason}). Check {variable('data_dir')}.") from None
 
 
 class Table:
@@ -256,32 +212,6 @@ def pieces_in(files: Sequence[File]) -> float:
 def spans_of(files: Sequence[File], within: Span = RING) -> list[Span]:
     """`within`, cut so that each part holds about one piece of these files' rows."""
     return within.split(max(math.ceil(pieces_in(files) * within.share), 1))
-
-
-@contextmanager
-def written_whole(path: UPath) -> Iterator[IO[bytes]]:
-    """The file appears complete or not at all, and only its owner can read it."""
-    if path.protocol:  # closing an object's own stream would publish it, after a failure too
-        with tempfile.TemporaryDirectory(prefix="cache-platform-") as folder:
-            with writing_to(), (draft := Path(folder, "draft")).open("wb") as file:
-                yield file
-            path.fs.put_file(str(draft), path.path)
-        return
-    partial = path.with_name(f"{path.name[:100]}.{uuid.uuid4().hex}.part")
-    try:
-        partial.touch(mode=0o600)
-        with partial.open("wb") as stream:
-            yield stream
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def remove_older(paths: Iterable[UPath], before: float) -> int:
-    old = [path for path in paths if path.is_file() and path.stat().st_mtime < before]
-    for path in old:
-        path.unlink(missing_ok=True)
-    return len(old)
 
 
 def _statistics(action: dict[str, Any], end: str) -> dict[str, int]:

@@ -7,7 +7,7 @@ from upath import UPath
 
 from cache_platform.errors import PlatformError
 from cache_platform.settings import variable
-from cache_platform.stores.delta import make_folder, storage_errors, written_whole
+from cache_platform.stores.folders import make_folder, storage_errors, written_whole
 from cache_platform.stores.ledger import STATE
 from cache_platform.stores.redis import OURS, Redis
 

@@ -11,7 +11,7 @@ from operator import attrgetter
 import polars as pl
 from upath import UPath
 
-from cache_platform.stores.delta import make_folder, storage_errors, written_whole
+from cache_platform.stores.folders import make_folder, storage_errors, written_whole
 from cache_platform.streams.messages import DeadLetter
 
 FOLDER = "dead_letters"

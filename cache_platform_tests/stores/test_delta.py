@@ -3,7 +3,8 @@ import pytest
 from upath import UPath
 
 from cache_platform.errors import OutageError, PlatformError
-from cache_platform.stores.delta import ConflictError, Table
+from cache_platform.stores.delta import Table
+from cache_platform.stores.folders import ConflictError
 from cache_platform.stores.unlogged import Unlogged
 
 

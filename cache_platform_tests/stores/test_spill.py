@@ -5,7 +5,7 @@ import pytest
 from upath import UPath
 
 from cache_platform.errors import OutageError
-from cache_platform.stores.delta import written_whole
+from cache_platform.stores.folders import written_whole
 from cache_platform.stores.spill import IdSet
 
 NO_ROOM = r"^Cannot write to the temporary folder \(File too large\)\. Check TMPDIR\.$"
