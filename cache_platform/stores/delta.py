@@ -18,7 +18,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt
 from upath import UPath
 
 from cache_platform.errors import PlatformError
-from cache_platform.stores.folders import ConflictError, make_folder, remove_older, storage_errors
+from cache_platform.stores.folders import ConflictError, make_folder, remove_older, storage_errors, to_disk
 from cache_platform.stores.ring import RING, Span
 
 FORMAT = 1
@@ -100,6 +100,7 @@ class Table:
         frame.write_parquet(data, compression="snappy", row_group_size=PIECE_ROWS // 3)
         with storage_errors():
             size = (make_folder(self.root, self.name) / name).write_bytes(data.getvalue())
+            to_disk(self.folder / name, self.folder)
         lowest, highest = ({c.name: int(end(c)) for c in indexed} for end in (pl.Series.min, pl.Series.max))  # type: ignore[arg-type]
         return File(name, size, len(frame), lowest, highest)
 
@@ -136,11 +137,12 @@ class Table:
                 delta = self._delta = self._open() or self._create(schema)
                 if blind:
                     delta.update_incremental()
-                known = {field.name for field in delta.schema().fields}
+                first, known = delta.version(), {field.name for field in delta.schema().fields}
                 if new := [field for field in schema.fields if field.name not in known]:
                     delta.alter.add_columns(new)
                 delta.create_write_transaction(actions, mode, delta.schema(), commit_properties=marked)
                 delta.update_incremental()
+                self._log_to_disk(first, delta.version())
 
         (retried_on_conflict(attempt) if blind else attempt)()
         self._files = None
@@ -157,14 +159,18 @@ class Table:
         else:
             self.commit([self.stage(change(self.scan(files=files)).collect())], files)
 
+    @retried_on_conflict
     def vacuum(self, before: datetime) -> int:
         """Delete the files, committed or not, that the table has not needed since this time. Returns how many."""
+        self._delta = self._files = None
         with storage_errors():
             if not (delta := self._open()):  # a first run, killed before its commit, leaves files and no table
                 return remove_older(self.folder.glob("*.parquet"), before.timestamp())
             hours = max(round((time.time() - before.timestamp()) / 3600), 0)
+            first = delta.version()
             deleted = delta.vacuum(hours, dry_run=False, enforce_retention_duration=False, full=True)
             delta.create_checkpoint()  # only commits before one can go, and one is made unasked at each hundredth
+            self._log_to_disk(first, delta.version())
             delta.cleanup_metadata()
             return len(deleted)
 
@@ -172,9 +178,15 @@ class Table:
     def _no_rows(self) -> pl.LazyFrame:
         return pl.LazyFrame(schema=self.schema)
 
+    def _log_to_disk(self, first: int, last: int) -> None:
+        """deltalake syncs nothing. A commit that a power cut has left empty counts as never made."""
+        names = [f"{n:020}.{kind}" for n in range(first, last + 1) for kind in ("json", "checkpoint.parquet")]
+        log = self.folder / "_delta_log"
+        to_disk(*(log / name for name in (*names, "_last_checkpoint")), log)
+
     def _open(self) -> DeltaTable | None:
         if self._delta is None:
-            with storage_errors():
+            with storage_errors(f"table {self.name}: "):
                 try:
                     if (self.folder / "_delta_log").exists():  # opening a table would make its folder
                         self._delta = DeltaTable(str(self.folder))

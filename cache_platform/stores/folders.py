@@ -1,10 +1,11 @@
 """The data directory and other folders, on a disk or in S3."""
 
+import os
 import stat
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -31,6 +32,13 @@ def folder_at(address: str, named_by: str) -> UPath:
     return UPath(Path(address).expanduser().resolve())
 
 
+def require_data(root: UPath) -> None:
+    """For work that would otherwise succeed, with nothing done, in the wrong place."""
+    with storage_errors():
+        if not root.is_dir():
+            raise PlatformError(f"Nothing has been stored in {root}. Check {variable('data_dir')}.")
+
+
 def make_folder(root: UPath, *parts: str) -> UPath:
     """A folder in the data directory, which is its owner's alone: the key to the contacts in it is public."""
     folder = root.joinpath(*parts)
@@ -45,14 +53,14 @@ def make_folder(root: UPath, *parts: str) -> UPath:
 
 
 @contextmanager
-def storage_errors() -> Iterator[None]:
+def storage_errors(within: str = "") -> Iterator[None]:
     try:
         yield
     except CommitFailedError:
         raise ConflictError("Another run changed the same table at the same moment. Run this one again.") from None
     except (OSError, DeltaError) as error:
         reason = getattr(error, "strerror", None) or " ".join(str(error).split())[:200]
-        raise OutageError(f"Cannot use the data directory ({reason}). Check {variable('data_dir')}.") from None
+        raise OutageError(f"Cannot use the data directory ({within}{reason}). Check {variable('data_dir')}.") from None
 
 
 @contextmanager
@@ -69,9 +77,23 @@ def written_whole(path: UPath) -> Iterator[IO[bytes]]:
         partial.touch(mode=0o600)
         with partial.open("wb") as stream:
             yield stream
+        to_disk(partial)
         partial.replace(path)
+        to_disk(path.parent)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def to_disk(*paths: UPath) -> None:
+    """Wait until those of these files and folders that exist would outlive a power cut."""
+    for path in paths:
+        if not path.protocol:
+            with suppress(FileNotFoundError):
+                descriptor = os.open(str(path), os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
 
 
 def remove_older(paths: Iterable[UPath], before: float) -> int:
