@@ -40,6 +40,10 @@ class Sandbox:
     def up(self, names: Sequence[str] = USUAL) -> list[str]:
         """Start whichever servers are not running, wait until all answer, and return the ones started."""
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if (held := {path.name for path in self.home.iterdir()} - {"lock"}) and "state.json" not in held:
+            raise PlatformError(  # seeding deletes what is in it
+                f"{self.home} holds files and is no sandbox. Set {variable('sandbox_dir')} to an empty folder."
+            )
         with FileLock(self.home / "lock"):
             state = self._read()
             # The folder's data suits only the versions that it was first started with.
@@ -52,8 +56,9 @@ class Sandbox:
                 ports = state["ports"] = dict(zip(PORT_NAMES, free_ports(len(PORT_NAMES)), strict=True))
             started = [name for name in names if not self.process(name)]
             for name in started:
+                self._write(state)  # so that a first launch that fails leaves a folder that is known as ours
                 state["processes"][name] = self._launch(name, ports)
-                (self.home / "state.json").write_text(json.dumps(state))
+                self._write(state)
             for name in names:
                 self._wait_for(name)
         return started
@@ -111,6 +116,9 @@ class Sandbox:
     def _read(self) -> dict[str, Any]:
         file = self.home / "state.json"
         return json.loads(file.read_text()) if file.exists() else {"ports": {}, "processes": {}}
+
+    def _write(self, state: dict[str, Any]) -> None:
+        (self.home / "state.json").write_text(json.dumps(state))
 
     def _launch(self, name: str, ports: dict[str, int]) -> tuple[int, float]:
         folder = self.home / name

@@ -2,6 +2,9 @@ import json
 import subprocess
 import sys
 
+import pytest
+
+from cache_platform.errors import PlatformError
 from cache_platform.sandbox.control import Sandbox, answers
 from cache_platform.sandbox.sample_users import SampleUsers
 from cache_platform_tests.world import eventually
@@ -16,6 +19,13 @@ def test_up_is_idempotent_and_down_stops_only_its_own(sandbox, tmp_path):
         assert mine.down() == ["redis"]
     assert not answers(mine.ports["redis"])
     assert sandbox.stopped() == []
+
+
+def test_a_folder_of_other_files_is_not_made_a_sandbox(tmp_path):
+    (tmp_path / "data").mkdir()
+    with pytest.raises(PlatformError, match="is no sandbox"):
+        Sandbox(tmp_path).up(["redis"])
+    assert [path.name for path in tmp_path.iterdir()] == ["data"]
 
 
 def test_a_folder_keeps_the_flavour_that_it_was_first_started_with(tmp_path):
