@@ -74,9 +74,10 @@ class DialcodeLookup:
 
 
 def _interpret(status: int, body: bytes) -> Properties | None:
-    if status == 404:
+    envelope = parsed(body) or {}
+    if status == 404 and "responseCode" in envelope:  # else it is a gateway that knows no such path
         return None
-    result = (parsed(body) or {}).get("result")
+    result = envelope.get("result")
     if status == 200 and isinstance(result, dict) and isinstance(dialcode := result.get("dialcode"), dict):
         return typed(in_readers_spelling(dialcode), with_dates=False)
     raise CallFailedError(f"HTTP {status}")
