@@ -109,10 +109,15 @@ class Settings(BaseSettings):
     def _redis_address(self, cache: str) -> tuple[str, str]:
         own = f"{cache}_redis_url"
         name = own if getattr(self, own) else "redis_url"
+        if not self.has_redis(cache):
+            raise PlatformError(f"{variable(name)} is not set, nor is {variable(own)}.")
+        wrong = PlatformError(f"{variable(name)} is not a URL like redis://host:6379, with any password URL-encoded.")
         try:
             url = urlsplit(self.need(name))
         except ValueError:
-            raise PlatformError(f"{variable(name)} is not a URL like redis://host:6379.") from None
+            raise wrong from None
+        if not url.hostname or "@" in url.path + url.fragment:  # redis-py would go to localhost, or the user's name
+            raise wrong
         query = dict(parse_qsl(url.query))
         named = query.pop("db", url.path.strip("/"))
         # A URL that names no db must not land in db 0, where no reader looks.

@@ -23,7 +23,8 @@ def test_the_readmes_commands_run_as_written(sandbox, tmp_path):
 
 def test_a_failed_command_prints_one_line_and_exits_1():
     ran = subprocess.run([sys.executable, "-m", "cache_platform", "rebuild"], capture_output=True, text=True)
-    assert (ran.returncode, ran.stdout, ran.stderr) == (1, "", "Error: CACHE_PLATFORM_REDIS_URL is not set.\n")
+    said = "Error: CACHE_PLATFORM_REDIS_URL is not set, nor is CACHE_PLATFORM_USER_REDIS_URL.\n"
+    assert (ran.returncode, ran.stdout, ran.stderr) == (1, "", said)
 
 
 def test_every_link_between_pages_leads_somewhere():

@@ -31,6 +31,12 @@ def test_the_db_number_is_always_in_the_url(given, url):
     assert isolated_settings(**given).redis_address("user")[0] == url
 
 
+@pytest.mark.parametrize("url", ["redis://:/abc@h:1", "redis://me:12/abc@h", "redis://me:12#abc@h", "redis://:?abc@h"])
+def test_a_password_that_would_change_the_host_is_refused(url):
+    with pytest.raises(PlatformError, match=r"REDIS_URL is not a URL like redis://host:6379, with any password URL"):
+        isolated_settings(redis_url=url).redis_address("user")
+
+
 def test_an_env_file_is_read_as_people_save_it(tmp_path):
     text = "\ufeff# ours\r\nexport CACHE_PLATFORM_CASSANDRA_HOSTS = 'a:1, b:2'\r\n"
     text += "cache_platform_user_source=API\r\nOTHER=1\r\nCACHE_PLATFORM_ENV=\r\n"

@@ -73,10 +73,10 @@ def check(
 ) -> None:
     """Compare source, table and cache, field by field. Exits 1 on drift, and changes nothing without --repair."""
     from cache_platform.cli.running import phrase, print_table, run
-    from cache_platform.defs.caches import cache_checks, chosen_caches
+    from cache_platform.defs.caches import cache_checks
 
     if repair:
-        config = {"caches": chosen_caches(cache), "confirm": confirm}
+        config = {"caches": [str(cache)] if cache else [], "confirm": confirm}
         ran = run("repair_caches", {"repair_what_differs": {"config": config}})
         for name, counts in ran.output.items():
             print(f"Repaired {name}: {phrase(counts) or 'nothing could be'}.")

@@ -34,7 +34,7 @@ def explain(key: Annotated[str, Argument(metavar="ID", help="A user's id, a cont
         found = list(explaining.explain(connections, key))
     if not found:
         raise PlatformError(f"No source, table or cache has {key.strip()}.")
-    for cache, places, differences in found:
+    for cache, places, differences, has_table in found:
         stale = {difference.field for difference in differences}
         names = dict.fromkeys(name for fields in places.values() for name in fields)
         rows = [
@@ -43,7 +43,8 @@ def explain(key: Annotated[str, Argument(metavar="ID", help="A user's id, a cont
         ]
         print(tabulate(rows, ["", cache, *places], disable_numparse=True))
         verdicts = "; ".join(f"{where}: {kind} {field}".strip() for where, kind, field in differences)
-        print(f"Differs. {verdicts}." if differences else "They agree.")
+        sound = "They agree." if has_table else "Nothing is wrong that can be seen, but there is no table yet."
+        print(f"Differs. {verdicts}." if differences else sound)
 
 
 def _short(text: str) -> str:

@@ -10,6 +10,7 @@ from cache_platform.errors import OutageError, PlatformError, SupersededError
 Stream = StrEnum("Stream", ["users", "content"])
 OneStream = Annotated[Stream | None, Argument(help="One stream. By default both.", show_default=False)]
 RETRY_SECONDS = 5
+RESTART_SECONDS = 30
 
 dead_letters = Typer(help="Messages that could not be applied.", no_args_is_help=True)
 
@@ -22,11 +23,14 @@ def sync(
     ] = False,
 ) -> None:
     """Take in what the topics hold now, then exit."""
+    from cache_platform.operations.caches import chosen_streams
+    from cache_platform.settings import load_settings
+
+    names, errors = [stream] if stream else list(map(Stream, chosen_streams(load_settings()))), []
     if follow:
-        _follow(stream, confirm) if stream else _follow_both(confirm)
+        _follow(names[0], confirm) if len(names) == 1 else _follow_both(confirm)
         return
-    errors = []
-    for name in [stream] if stream else Stream:  # trouble in one never holds up the other
+    for name in names:  # trouble in one never holds up the other
         try:
             _take_in(name, "drain", confirm)
         except PlatformError as error:
@@ -73,18 +77,23 @@ def _follow(stream: Stream, confirm: bool) -> None:
 
 
 def _follow_both(confirm: bool) -> None:
-    """A process each, so that trouble in one never holds up the other."""
+    """A process each, so that trouble in one never holds up the other. One that stops alone is started again."""
     import subprocess
     import sys
 
     command = [sys.executable, "-m", "cache_platform", "sync", "--follow", *(["--confirm"] if confirm else [])]
-    children = [subprocess.Popen([*command, name]) for name in Stream]
+    children = {name: subprocess.Popen([*command, name]) for name in Stream}
     try:
-        for child in children:
-            child.wait()
-        raise PlatformError("Both updaters have stopped.")
+        while True:
+            try:
+                for child in children.values():
+                    child.wait(RESTART_SECONDS)
+                raise PlatformError("Both updaters have stopped.")
+            except subprocess.TimeoutExpired:
+                stopped = [name for name, child in children.items() if child.poll() is not None]
+                children |= {name: subprocess.Popen([*command, name]) for name in stopped}
     finally:
-        for child in children:
+        for child in children.values():
             child.terminate()
             child.wait()
 
@@ -93,10 +102,11 @@ def _follow_both(confirm: bool) -> None:
 def list_letters(stream: OneStream = None) -> None:
     """Show each one's topic, partition, offset and reason."""
     from cache_platform.settings import load_settings
-    from cache_platform.stores.folders import data_dir
+    from cache_platform.stores.folders import data_dir, require_data
     from cache_platform.streams.dead_letters import DeadLetters
 
     root, count = data_dir(load_settings()), 0
+    require_data(root)
     for name in [stream] if stream else Stream:
         for topic, partition, offset, _, reason in DeadLetters(root, name).listing().iter_rows():
             print(f"{topic}  partition {partition}  offset {offset}  {reason}")
@@ -109,10 +119,7 @@ def replay(stream: OneStream = None) -> None:
     """Try them again. Those that still fail stay."""
     from cache_platform.cli.running import run
 
-    ran = run(
-        "replay_dead_letters",
-        {"replay_letters": {"config": {"streams": [str(s) for s in ([stream] if stream else Stream)]}}},
-    )
+    ran = run("replay_dead_letters", {"replay_letters": {"config": {"streams": [str(stream)] if stream else []}}})
     ran.end()
     for name, counts in ran.output.items():
         print(f"{name}: {counts.get('taken', 0):,} replayed, {counts.get('dead_letters', 0):,} still dead.")

@@ -52,7 +52,7 @@ def repair(store: EntryStore, findings: Findings) -> Counter[str]:
     counts = Counter[str]()
     for keys in findings.ids:
         store.write_back(store.tables().rows_by_id(keys))
-        counts["rewritten"] += store.take_in(keys, mend_types=True)
+        counts["rewritten"] += store.take_in(keys, repairing=True)
         store.flush()
     return counts
 

@@ -21,6 +21,7 @@ from cache_platform.streams.journal import Journal
 
 DELETES_REMEMBERED = timedelta(days=14)
 HELD_BYTES = 32 * 2**20
+FIRST_TICKET = 1
 
 
 class EntryStore:
@@ -80,8 +81,9 @@ class EntryStore:
             mended = as_stored(self.tables().rows_by_id(damaged))
             self._edit(list(mended.keys() | damaged), merged, fence)
 
-    def take_in(self, keys: Sequence[str], mend_types: bool = False) -> int:
+    def take_in(self, keys: Sequence[str], repairing: bool = False) -> int:
         """Copy these entries from the cache to the log."""
+        overwritten: dict[str, Stored] = {}
 
         def copied(stored: Stored, ticket: int) -> Stored | None:
             stamps = decode_stamps(stored.stamps) if stored.stamps else Stamps(base=INHERITED)
@@ -89,11 +91,17 @@ class EntryStore:
             document, properties = stored.document, parsed(stored.document)
             if properties is None and not deleted:
                 return None
-            if mend_types and properties and mistyped(properties, self.with_dates):
+            if not repairing and stored.stamps and stamps.checksum != checksum(document):
+                # Redis must go on showing it as damaged, since another data directory may know what it was.
+                overwritten[stored.key] = _stamped(stored.key, document, stamps, FIRST_TICKET)
+                return None
+            if repairing and properties and mistyped(properties, self.with_dates):
                 document = encode(typed(properties, self.with_dates))
             return _stamped(stored.key, document, stamps, ticket)
 
-        return self._edit(keys, copied)
+        count = self._edit(keys, copied)
+        self._unlogged.add(as_rows(list(overwritten.values()), FIRST_TICKET))
+        return count + len(overwritten)
 
     def write_back(self, rows: pl.DataFrame) -> int:
         """Write table rows to the cache, each unless the cache has a sound, later version."""

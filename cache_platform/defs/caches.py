@@ -8,7 +8,7 @@ import dagster as dg
 
 from cache_platform.defs import metadata
 from cache_platform.defs.resources import Connected
-from cache_platform.operations.caches import CACHES, configured, store_of
+from cache_platform.operations.caches import CACHES, chosen_caches, store_of
 from cache_platform.settings import load_settings
 from cache_platform.users.fields import CACHED
 
@@ -38,13 +38,9 @@ def _cache_asset(name: str, group: str, description: str, columns: dict[str, tup
     return cache
 
 
-def chosen_caches(cache: str | None) -> list[str]:
-    """The one named, else all that have a Redis."""
-    return [str(cache)] if cache else configured(load_settings()) or list(CACHES)
-
-
 def cache_checks(cache: str | None, name: str) -> set[dg.AssetCheckKey]:
-    return {dg.AssetCheckKey(dg.AssetKey(f"{CACHES[chosen]}_cache"), name) for chosen in chosen_caches(cache)}
+    names = [cache] if cache else chosen_caches(load_settings())
+    return {dg.AssetCheckKey(dg.AssetKey(f"{CACHES[chosen]}_cache"), name) for chosen in names}
 
 
 def completeness(entries: int, missing: int, examples: list[str]) -> dg.AssetCheckResult:

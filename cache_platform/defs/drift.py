@@ -66,14 +66,14 @@ sampled_checks = [_drift_check(name, sampled=True) for name in caches.CACHES]
 
 
 class Repair(Confirmation):
-    caches: list[str] = Field(list(caches.CACHES), description="Any of users, content and dialcodes.")
+    caches: list[str] = Field([], description="Any of users, content and dialcodes. By default all that have a Redis.")
 
 
 @dg.op
 def repair_what_differs(config: Repair, connections: Connected) -> Iterator[Any]:
     """Check, rewrite the entries that differ, and check again."""
     done = {}
-    for name in config.caches:
+    for name in config.caches or caches.chosen_caches(connections.settings):
         if name not in caches.CACHES:
             raise PlatformError(f"There is no cache named {name}. Choose from {', '.join(caches.CACHES)}.")
         store = caches.store_of(connections, name)

@@ -8,21 +8,36 @@ from typing import Any
 
 import dagster as dg
 import requests
+from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecordStatus as Record
 
+from cache_platform.defs.caches import UNKNOWN
 from cache_platform.defs.jobs import JOB_NAMES
 from cache_platform.defs.resources import Connected
-from cache_platform.errors import OutageError
-from cache_platform.operations.metrics import write_metrics
+from cache_platform.errors import OutageError, PlatformError
+from cache_platform.operations.metrics import stream_states, write_metrics
 from cache_platform.settings import variable
+from cache_platform.streams.status import LONGEST_WAIT
+
+REMIND_SECONDS = 3600
+_EVALUATED = {Record.SUCCEEDED, Record.FAILED}
 
 
 def _latest_results(instance: dg.DagsterInstance, checks: Sequence[dg.AssetCheckKey]) -> Iterator[tuple[int, Any]]:
-    """Each check's last evaluation, with its record's id. A run that is only planned, or was skipped, has none."""
+    """Each check's last evaluation, with its record's id. One that had nothing to compare with is no news."""
     for check in checks:
-        for record in instance.event_log_storage.get_asset_check_execution_history(check, limit=10):
-            if isinstance(record.evaluation, dg.AssetCheckEvaluation):
-                yield record.id, record.evaluation
-                break
+        for record in instance.event_log_storage.get_asset_check_execution_history(check, 1, status=_EVALUATED):
+            result: Any = record.evaluation
+            if result.severity == dg.AssetCheckSeverity.ERROR or UNKNOWN not in (result.description or ""):
+                yield record.id, result
+
+
+def _outages(connections: Connected, before: dict[str, float], now: float) -> tuple[dict[str, float], list[str]]:
+    """By stream that cannot be read, when to tell of that; and what to tell now. No run starts, so none fails."""
+    errors = {name: s for name, s in stream_states(connections).items() if isinstance(s, PlatformError)}
+    due = {name: before.get(name, now + LONGEST_WAIT.seconds) for name in errors}
+    told = [name for name in due if due[name] <= now]
+    lines = [f"The {name} stream cannot be read. {errors[name]}" for name in told]
+    return due | dict.fromkeys(told, now + REMIND_SECONDS), lines
 
 
 def monitoring_sensors(
@@ -56,7 +71,7 @@ def monitoring_sensors(
     @dg.sensor(
         minimum_interval_seconds=30,
         default_status=default_status,
-        description="Calls the webhook on a failed run or check.",
+        description="Calls the webhook on a failed run or check, or a stream that cannot be read.",
     )
     def alerts(context: dg.SensorEvaluationContext, connections: Connected) -> dg.SkipReason:
         if not connections.settings.webhook_url:
@@ -76,12 +91,13 @@ def monitoring_sensors(
             for number, result in failing.items()
             if number not in told.get("checks", [])
         ]
+        outages, unread = _outages(connections, told.get("outages", {}), now)
+        lines += unread
         if lines:
             _post(connections.settings.need("webhook_url"), lines)
         # The cursor moves only after the call, so an alert is late rather than lost. The minute allows for clocks.
-        context.update_cursor(
-            json.dumps({"at": now - 60, "runs": [run.run_id for run in runs], "checks": list(failing)})
-        )
+        told = {"at": now - 60, "runs": [run.run_id for run in runs], "checks": list(failing), "outages": outages}
+        context.update_cursor(json.dumps(told))
         return dg.SkipReason(f"Sent {len(lines)} alert(s)." if lines else "Nothing has failed.")
 
     return [metrics_file, alerts]

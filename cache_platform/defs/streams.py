@@ -14,7 +14,7 @@ from cache_platform.defs import metadata, sources
 from cache_platform.defs.resources import Connected
 from cache_platform.defs.stream_checks import lost_events
 from cache_platform.errors import PlatformError
-from cache_platform.operations.caches import UPDATERS
+from cache_platform.operations.caches import UPDATERS, chosen_streams
 from cache_platform.streams.consume import Follow, consume, replay
 from cache_platform.streams.journal import hour_of
 from cache_platform.streams.updater import Updater
@@ -130,14 +130,15 @@ content_updates = _log_assets(
 
 
 class Streams(dg.Config):
-    streams: list[str] = Field(list(UPDATERS), description="Any of users and content.")
+    streams: list[str] = Field([], description="Any of users and content. By default all that have a Redis.")
 
 
 @dg.op
 def replay_letters(config: Streams, connections: Connected) -> dg.Output[dict[str, dict[str, int]]]:
     if unknown := set(config.streams).difference(UPDATERS):
         raise PlatformError(f"There is no stream named {min(unknown)}. Choose from {', '.join(UPDATERS)}.")
-    counts = {name: dict(replay(kind(connections))) for name, kind in UPDATERS.items() if name in config.streams}
+    names = dict.fromkeys(config.streams or chosen_streams(connections.settings))
+    counts = {name: dict(replay(UPDATERS[name](connections))) for name in names}
     return dg.Output(counts, metadata=counts)
 
 

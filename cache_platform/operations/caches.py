@@ -32,6 +32,16 @@ def configured(settings: Settings) -> list[str]:
     return [name for name, stem in CACHES.items() if settings.has_redis(stem)]
 
 
+def chosen_caches(settings: Settings) -> list[str]:
+    """Those to work on when none is named. With no Redis at all, every one, so that the work says what is missing."""
+    return configured(settings) or list(CACHES)
+
+
+def chosen_streams(settings: Settings) -> list[str]:
+    stems = {CACHES[name] for name in chosen_caches(settings)}
+    return [name for name, updater in UPDATERS.items() if stems.intersection(updater.caches)]
+
+
 def check(store: Store, sampled: bool = False) -> Findings:
     return user_drift.check(store, sampled) if isinstance(store, UserStore) else content_drift.check(store, sampled)
 

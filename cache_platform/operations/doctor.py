@@ -1,6 +1,7 @@
 """Tries every configured connection, table and topic, and says what to fix. It changes nothing."""
 
 import os
+import re
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -11,7 +12,7 @@ from cache_platform.content.dialcode_api import DialcodeLookup
 from cache_platform.content.store import EntryStore
 from cache_platform.errors import PlatformError
 from cache_platform.operations import caches
-from cache_platform.operations.upkeep import all_tables
+from cache_platform.operations.upkeep import other_tables, user_tables
 from cache_platform.reports import rules
 from cache_platform.reports.consent import consent_table, status_table
 from cache_platform.reports.courses import course_table, hierarchy_table
@@ -43,16 +44,27 @@ def diagnose(connections: Connections) -> Iterator[Diagnosis]:
         "dial code API": _dialcode_api,
         "reports": _reports,
     }
+    kept, streams = caches.chosen_caches(connections.settings), caches.chosen_streams(connections.settings)
+    left_out = {
+        *(f"{name} cache" for name in caches.CACHES if name not in kept),
+        *(f"{name} stream" for name in caches.UPDATERS if name not in streams),
+        *(() if "users" in kept else ["user source"]),
+    }
     for subject, examine in examinations.items():
+        if subject in left_out:
+            yield Diagnosis("note", subject, "not tried: no Redis is set for it")
+            continue
         try:
             yield from (Diagnosis(level, subject, text) for level, text in examine(connections))
         except PlatformError as error:
             yield Diagnosis("error", subject, str(error))
 
 
-def _settings(_: Connections) -> Remarks:
+def _settings(connections: Connections) -> Remarks:
     for name, nearest in unknown_variables().items():
         yield "warning", f"{name} is not a setting, and is ignored. The nearest is {nearest}."
+    if (url := connections.settings.webhook_url) and not re.match(r"(?i)https?://[^/]", url.get_secret_value()):
+        raise PlatformError(f"{variable('webhook_url')} is not a URL like https://host/path.")
 
 
 def _data_directory(connections: Connections) -> Remarks:
@@ -61,7 +73,7 @@ def _data_directory(connections: Connections) -> Remarks:
         nearest = next(folder for folder in (root, *root.parents) if folder.exists())
         if not nearest.is_dir() or not os.access(str(nearest), os.W_OK):
             raise PlatformError(f"Cannot write to {nearest}. Check {variable('data_dir')}.")
-    yield "ok", f"{root}, with {sum(bool(table.files) for table in all_tables(connections))} tables"
+    yield "ok", f"{root}, with {sum(bool(table.files) for table in [*user_tables(root), *other_tables(root)])} tables"
 
 
 def _user_source(connections: Connections) -> Remarks:
@@ -74,7 +86,9 @@ def _cache(name: str, connections: Connections) -> Remarks:
     store = caches.store_of(connections, name)
     redis = store.cache.redis
     yield "ok", f"Redis answers at {redis.address}, with {redis.call('DBSIZE'):,} keys"
-    verify_pair(connections.root, caches.CACHES[name], redis)
+    known, mark = verify_pair(connections.root, caches.CACHES[name], redis)
+    if mark and not known:
+        yield "warning", f"It was filled from another data directory. If that exists, check {variable('data_dir')}."
     memory = dict(line.split(":", 1) for line in redis.call("INFO", "memory").decode().splitlines() if ":" in line)
     if (policy := memory.get("maxmemory_policy", "noeviction")) != "noeviction":
         # Entries have no expiry, so a volatile policy spares them, but it takes the updaters' leases first.

@@ -22,11 +22,12 @@ class Explanation(NamedTuple):
     cache: str
     places: dict[str, dict[str, str]]  # source, table, cache: the fields that each holds
     differences: tuple[Difference, ...]
+    has_table: bool
 
 
 def explain(connections: Connections, typed: str) -> Iterator[Explanation]:
     """One explanation for each cache that knows this id."""
-    for name in caches.configured(connections.settings) or caches.CACHES:
+    for name in caches.chosen_caches(connections.settings):
         store = caches.store_of(connections, name)
         if isinstance(store, UserStore):
             key = typed.strip().removeprefix(hashes.KEY_PREFIX)
@@ -42,9 +43,9 @@ def explain(connections: Connections, typed: str) -> Iterator[Explanation]:
                 if isinstance(store, UserStore)
                 else content_drift.compare(store, [key])
             )
-            yield Explanation(
-                name, {at: _shown(fields) for at, fields in places.items()}, seen[key].differences if seen else ()
-            )
+            ticket = store.tables().ticket if isinstance(store, UserStore) else store.tables().highest_ticket
+            shown = {at: _shown(fields) for at, fields in places.items()}
+            yield Explanation(name, shown, seen[key].differences if seen else (), bool(ticket))
 
 
 def _user(store: UserStore, user: str) -> dict[str, Mapping[str, Any]]:

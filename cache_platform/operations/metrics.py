@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Gauge, write_to_textfile
 
 from cache_platform.errors import PlatformError, writing_to
-from cache_platform.operations.caches import UPDATERS
+from cache_platform.operations.caches import UPDATERS, chosen_streams
 from cache_platform.settings import variable
 from cache_platform.stores.connections import Connections
 from cache_platform.stores.folders import make_folder
+from cache_platform.streams.dead_letters import DeadLetters
 from cache_platform.streams.status import overdue, status
 
 METRICS = {
@@ -25,6 +27,24 @@ METRICS = {
 Samples = Mapping[str, Mapping[tuple[str, ...], float]]  # by metric, then by label values
 
 
+class Backlog(NamedTuple):
+    lag: int
+    overdue: int
+
+
+def stream_states(connections: Connections) -> dict[str, Backlog | PlatformError]:
+    """Of each stream that is in use: its backlog, or why that cannot be read."""
+    settings, states = connections.settings, dict[str, Backlog | PlatformError]()
+    for stream in chosen_streams(settings) if settings.kafka_servers or settings.graph_kafka_servers else ():
+        try:
+            if (updater := UPDATERS[stream](connections)).is_configured():
+                now = status(updater)
+                states[stream] = Backlog(now.lag, overdue(updater, now))
+        except PlatformError as error:
+            states[stream] = error
+    return states
+
+
 def write_metrics(connections: Connections, from_dagster: Samples) -> str:
     registry = CollectorRegistry()
     gauges = {
@@ -33,17 +53,12 @@ def write_metrics(connections: Connections, from_dagster: Samples) -> str:
     for name, samples in from_dagster.items():
         for labels, value in samples.items():
             gauges[name].labels(*labels).set(value)
-    for stream, kind in UPDATERS.items():
-        updater = kind(connections)
-        if updater.is_configured():
-            gauges["dead_letters"].labels(stream).set(len(updater.dead_letters.listing()))
-            try:
-                now = status(updater)
-                gauges["lag_events"].labels(stream).set(now.lag)
-                gauges["overdue_events"].labels(stream).set(overdue(updater, now))
-                gauges["stream_reachable"].labels(stream).set(1)
-            except PlatformError:
-                gauges["stream_reachable"].labels(stream).set(0)
+    for stream, state in stream_states(connections).items():
+        gauges["dead_letters"].labels(stream).set(len(DeadLetters(connections.root, stream).listing()))
+        gauges["stream_reachable"].labels(stream).set(isinstance(state, Backlog))
+        if isinstance(state, Backlog):
+            gauges["lag_events"].labels(stream).set(state.lag)
+            gauges["overdue_events"].labels(stream).set(state.overdue)
     gauges["metrics_timestamp_seconds"].set(time.time())
     if connections.root.protocol:
         connections.settings.need("metrics_file")  # Prometheus reads no object store

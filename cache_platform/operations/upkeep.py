@@ -3,6 +3,8 @@
 from collections import Counter
 from datetime import datetime, timedelta
 
+from upath import UPath
+
 from cache_platform import drift
 from cache_platform.content.tables import EntryTables
 from cache_platform.operations.caches import UPDATERS
@@ -11,7 +13,7 @@ from cache_platform.reports.columns import COLUMNS
 from cache_platform.reports.inputs import input_table
 from cache_platform.stores.connections import Connections
 from cache_platform.stores.delta import Table, retried_on_conflict
-from cache_platform.stores.folders import remove_older
+from cache_platform.stores.folders import remove_older, require_data
 from cache_platform.streams.dead_letters import DeadLetters
 from cache_platform.streams.journal import Journal
 from cache_platform.users.erasure import erase_and_prune
@@ -25,10 +27,11 @@ HISTORY = timedelta(days=30)  # of journals, lists of drift, and Dagster's runs
 def upkeep(connections: Connections, now: datetime) -> Counter[str]:
     """Run daily, this leaves no trace of a deleted user's name or contacts after `ERASURE_DAYS`.
 
-    A name can wait a day for this to rewrite its file, and a day more if a rebuild is running just then. The replaced
-    file then waits out `keep_hours`, and up to a day for the run that deletes it. Hence the three days held back.
+    A name can wait a day for this to rewrite its file, and a day more if a rebuild has read it just before. The
+    replaced file then waits out its days, and up to a day for the run that deletes it. Hence the three held back.
     """
     root, days = connections.root, connections.settings.erasure_days
+    require_data(root)
     expiry = now - timedelta(days=days - 1)
     # What needs no server comes first, so that an outage does not hold it up.
     counts = Counter(
@@ -38,10 +41,13 @@ def upkeep(connections: Connections, now: datetime) -> Counter[str]:
     remove_older((root / STEPS).rglob("*"), (now - HISTORY).timestamp())
     for stream in UPDATERS:
         counts["dead_letter_files_expired"] += DeadLetters(root, stream).expire(expiry)
-    for table in all_tables(connections):
-        counts["files_vacuumed"] += table.vacuum(now - timedelta(days=days - 3))
-    if UserTables(root).highest_ticket:  # a deployment may keep only content
-        counts["users_erased"] = erase_and_prune(UserStore(connections))
+    unneeded_since = now - timedelta(days=days - 3)
+    try:
+        counts["files_vacuumed"] = sum(table.vacuum(unneeded_since) for table in other_tables(root))
+    finally:  # nor does trouble in another table hold up erasure
+        counts["files_vacuumed"] += sum(table.vacuum(unneeded_since) for table in user_tables(root))
+        if UserTables(root).highest_ticket:  # a deployment may keep only content
+            counts["users_erased"] = erase_and_prune(UserStore(connections))
     for stream in UPDATERS:
         _prune_journal(connections, stream, now - HISTORY)
     return counts
@@ -52,11 +58,14 @@ def _prune_journal(connections: Connections, stream: str, before: datetime) -> N
     Journal(connections.root, stream).prune(before)
 
 
-def all_tables(connections: Connections) -> list[Table]:
-    root = connections.root
-    users, entries = UserTables(root), [EntryTables(root, cache) for cache in ("content", "dialcode")]
+def user_tables(root: UPath) -> list[Table]:
+    users = UserTables(root)
+    return [users.base, users.log, users.app, users.locations, users.organisations]
+
+
+def other_tables(root: UPath) -> list[Table]:
+    entries = [EntryTables(root, cache) for cache in ("content", "dialcode")]
     return [
-        *(users.base, users.log, users.app, users.locations, users.organisations),
         *(table for tables in entries for table in (tables.base, tables.log)),
         *(Journal(root, stream).table for stream in UPDATERS),
         *(input_table(root, kind) for kind in COLUMNS),

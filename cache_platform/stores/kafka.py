@@ -153,7 +153,7 @@ class Topic:
         except (errors.OffsetOutOfRangeError, errors.NoOffsetForPartitionError, errors.LogTruncationError):
             raise OutOfRangeError from None
         except errors.UnknownTopicOrPartitionError:
-            raise PlatformError(
+            raise OutageError(  # it may be being made again
                 f"There is no topic {self.name}. Check {variable('env')} and {self._setting}."
             ) from None
         except errors.SaslAuthenticationFailedError:

@@ -114,7 +114,7 @@ class Ledger:
         return Lease(self.redis, "fill").is_held()
 
     def rewriting(self) -> "Lease":
-        """The right to replace files of this cache's logs. Else a slow rewrite would keep losing to compaction."""
+        """The right to replace files of this cache's tables. Else a slow rewrite would keep losing to compaction."""
         return Lease(self.redis, "rewrite")
 
     @contextmanager

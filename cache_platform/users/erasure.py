@@ -3,7 +3,6 @@
 import polars as pl
 
 from cache_platform.stores.delta import retried_on_conflict
-from cache_platform.stores.ledger import Lease
 from cache_platform.users import rules
 from cache_platform.users.store import UserStore
 from cache_platform.users.tables import newest_app_values
@@ -18,11 +17,7 @@ def erase_and_prune(store: UserStore) -> int:
         # A row that says "forget" must outlive the rows that it hides, so both go in one commit.
         tables.app.rewrite(tables.app.files, newest_app_values)
 
-    lease, erased = Lease(store.cache.redis, "rebuild"), 0
-    if not lease.take():  # that rebuild is about to replace the table
-        return 0
-    with lease.kept():
-        tables = store.tables()
+        tables, erased = store.tables(), 0
         for file in tables.base.files:
             ended = tables.newest(tables.log.scan(file.span)).filter(pl.col("gone") | rules.is_deleted).collect()
             rows = tables.base.scan(files=[file])

@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import polars as pl
 
@@ -36,6 +36,7 @@ class Shard(NamedTuple):
     ticket: int
     lease: str
     began: float
+    lookups: dict[Lookup, list[File]]  # as they were planned on, whatever another run copies later
 
 
 class _Piece(NamedTuple):
@@ -85,7 +86,7 @@ def copy_lookup(store: UserStore, name: Lookup) -> int | None:
 def plan(store: UserStore) -> list[Shard]:
     lease = Lease(store.cache.redis, "rebuild")
     if not lease.take():
-        raise PlatformError("Another rebuild is running, or upkeep is erasing users. Try again when it has ended.")
+        raise PlatformError("Another rebuild is running. Try again when it has ended.")
     with lease.kept(release=False):
         tables = store.prepare()
         if store.needs_restore():
@@ -93,16 +94,16 @@ def plan(store: UserStore) -> list[Shard]:
         if isinstance(store.source, CassandraSource):
             # The rows will hold names from these copies, so they can be no newer than the older copy's ticket.
             used_up = max(tables.ticket, store.ledger.number("floor"))
-            for name in ("locations", "organisations"):
+            for name in get_args(Lookup):
                 if getattr(tables, name).mark("ticket") <= used_up:
                     copy_lookup(store, name)
             tables = store.tables()
             ticket = min(tables.locations.mark("ticket"), tables.organisations.mark("ticket"))
         else:
             ticket = store.ledger.take_ticket()
-    return [
-        Shard(span, ticket, lease.token, time.time()) for span in RING.split(store.connections.settings.rebuild_shards)
-    ]
+    lookups = {name: getattr(tables, name).files for name in get_args(Lookup)}
+    spans = RING.split(store.connections.settings.rebuild_shards)
+    return [Shard(span, ticket, lease.token, time.time(), lookups) for span in spans]
 
 
 def stage(store: UserStore, shard: Shard) -> Staged:
@@ -111,7 +112,7 @@ def stage(store: UserStore, shard: Shard) -> Staged:
     with lease.kept(release=False):
         tables, sample = store.tables(), guard.Sample(store.cache)
         if isinstance(source := store.source, CassandraSource):
-            lookups = Lookups(tables.locations.scan().collect(), tables.organisations.scan().collect())
+            lookups = Lookups(**{n: getattr(tables, n).scan(files=f).collect() for n, f in shard.lookups.items()})
             scans = (source.scan(lane, lookups) for lane in shard.span.split(LANES))
             lanes: list[Iterator[_Piece]] = [map(partial(_with_missed, store, tables), scan) for scan in scans]
         else:
@@ -154,7 +155,7 @@ def publish(store: UserStore, staged: Staged) -> None:
     shard = staged.shard
     lease = Lease(store.cache.redis, "rebuild", shard.lease)
     lease.resume()
-    with lease.kept():
+    with lease.kept(), store.ledger.rewriting().awaited():
         tables = store.tables()
         if tables.ticket > shard.ticket:
             raise SupersededError("A later rebuild has been published, so this one was dropped.")

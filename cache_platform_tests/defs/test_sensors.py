@@ -1,7 +1,9 @@
 import json
 import threading
+import time
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import dagster as dg
 import pytest
@@ -9,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from cache_platform.content.updater import ContentUpdater
 from cache_platform.definitions import defs
-from cache_platform.defs import sensors
+from cache_platform.defs import monitoring, sensors
 from cache_platform.defs.streams import partition_key
 from cache_platform.errors import OutageError
 from cache_platform.sandbox.sample_events import graph_event
@@ -37,6 +39,34 @@ def tick(world, instance):
         return result
 
     return tick
+
+
+@pytest.fixture
+def metrics(world, tick):
+    def metrics():
+        tick("metrics_file")
+        families = text_string_to_metric_families((world.data_dir / "metrics.prom").read_text())
+        samples = [sample for family in families for sample in family.samples]
+        return {(s.name.removeprefix("cache_platform_"), *s.labels.values()): s.value for s in samples}
+
+    return metrics
+
+
+@pytest.fixture
+def posts(world):
+    posts = []
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
+            self.send_response(200)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Hook) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        world.set(webhook_url=f"http://127.0.0.1:{server.server_port}")
+        yield posts
+        server.shutdown()
 
 
 def sensor_run(instance, status):
@@ -129,6 +159,7 @@ def test_a_cache_is_restored_while_another_is_being_rebuilt_or_is_away(world, ti
 def test_the_scheduled_work_leaves_out_a_cache_that_has_no_redis(world, cache, db):
     world.set(redis_url=None, user_redis_url=None, content_redis_url=None, dialcode_redis_url=None)
     world.set(**{f"{cache}_redis_url": f"redis://127.0.0.1:{world.sandbox.ports['redis']}/{db}"})
+    world.data_dir.mkdir()
     world.run("upkeep"), world.run("check")
     (request,) = (
         defs.resolve_schedule_def("hourly_sample_check").evaluate_tick(dg.build_schedule_context()).run_requests
@@ -136,37 +167,24 @@ def test_the_scheduled_work_leaves_out_a_cache_that_has_no_redis(world, cache, d
     assert request.asset_check_keys == [dg.AssetCheckKey(dg.AssetKey(f"{cache}_cache"), "sample_has_no_drift")]
 
 
-def test_failures_reach_the_webhook_once_and_the_metrics_file(world, instance, tick):
-    posts = []
-
-    class Hook(BaseHTTPRequestHandler):
-        def do_POST(self):
-            posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
-            self.send_response(200)
-            self.end_headers()
-
+def test_failures_reach_the_webhook_once_and_the_metrics_file(world, instance, tick, posts, metrics):
     world.user("u"), world.user("v")
     world.graph(b"bad")
     world.run("rebuild"), world.run("sync", "content")
     world.graph(b"waiting")
     world.users_db.delete("user:u")
     world.fail("check", "users"), world.fail("load", "content", "nothing.json")
-    with HTTPServer(("127.0.0.1", 0), Hook) as server:
-        threading.Thread(target=server.serve_forever).start()
-        try:
-            world.set(webhook_url=f"http://127.0.0.1:{server.server_port}")
-            tick("alerts"), tick("alerts")
-        finally:
-            server.shutdown()
+    assert "completeness is unknown" in world.run("check", "dialcodes")
+    for _ in range(10):  # runs that never get as far as their checks
+        instance.create_run_for_job(defs.resolve_job_def("check_caches"))
+    tick("alerts"), tick("alerts")
     (text,) = posts
     assert "of load_export failed" in text
     assert "user_cache failed has_no_drift. 1 of 2 entries differ." in text
+    assert "dialcode" not in text
 
-    tick("metrics_file")
-    families = text_string_to_metric_families((world.data_dir / "metrics.prom").read_text())
-    values = {
-        (s.name.removeprefix("cache_platform_"), *s.labels.values()): s.value for f in families for s in f.samples
-    }
+    values = metrics()
+    assert [name[1] for name in values if name[0] == "check_passed" and not values[name]] == ["user_cache"]
     assert values["lag_events", "content"] == values["dead_letters", "content"] == 1
     assert values["completeness_ratio", "user_cache", "has_no_drift"] == 0.5
     assert values["last_success_timestamp_seconds", "rebuild_users"] > 0
@@ -176,3 +194,24 @@ def test_a_metrics_file_that_cannot_be_written_names_its_setting(world, tick):
     world.set(metrics_file=world.folder / "absent" / "cache.prom")
     with pytest.raises(OutageError, match=r"cache\.prom \(No such file.*Check CACHE_PLATFORM_METRICS_FILE"):
         tick("metrics_file")
+
+
+def test_a_stream_that_stays_unreadable_reaches_the_webhook(world, tick, posts, monkeypatch):
+    world.graph()
+    world.set(redis_url=None, content_redis_url="redis://127.0.0.1:1/5")
+    began = time.time()
+    for minutes, told in ((0, 0), (6, 1), (7, 1), (67, 2)):
+        monkeypatch.setattr(monitoring, "time", SimpleNamespace(time=lambda minutes=minutes: began + 60 * minutes))
+        tick("alerts")
+        assert len(posts) == told
+    assert "The content stream cannot be read" in posts[0]
+    assert "CONTENT_REDIS_URL" in posts[0]
+
+
+def test_commands_and_metrics_leave_out_a_stream_that_has_no_redis(world, metrics):
+    world.graph(b"bad")
+    world.set(redis_url=None, content_redis_url=None, dialcode_redis_url=None, dialcode_api_url=None)
+    for command in (["doctor"], ["sync"], ["dead-letters", "replay"]):
+        world.run(*command)
+    assert [name for name in metrics() if name[0] == "stream_reachable"] == [("stream_reachable", "users")]
+    assert "nor is CACHE_PLATFORM_CONTENT_REDIS_URL" in world.fail("sync", "content")

@@ -83,3 +83,13 @@ def test_doctor_sees_tables_of_another_db_and_two_caches_in_one(world):
     assert "cache-platform restore" not in out
     world.set(content_redis_url=f"{url}/6")
     assert "The content and dialcode caches need a Redis db each" in world.fail("sync", "content")
+
+
+def test_doctor_sees_a_wrong_path_to_the_dial_code_api_and_a_webhook_that_is_no_url(world):
+    world.set(dialcode_api_url=world.sandbox.settings().dialcode_api_url.removesuffix("read/"), webhook_url="hooks/1")
+    assert world.fail("doctor") == "To fix: settings, dial code API."
+
+
+def test_explain_does_not_say_that_a_table_agrees_when_there_is_none(world):
+    world.content_db.set("do_1", '{"name":"x"}')
+    assert "there is no table yet" in world.run("explain", "do_1")

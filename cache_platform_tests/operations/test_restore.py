@@ -188,3 +188,16 @@ def test_one_deployments_tables_never_reach_anothers_cache_but_do_reach_an_empty
         world.set(user_redis_url=f"redis://127.0.0.1:{world.sandbox.ports['redis']}/{db}")
         said = command("restore", "users")
         assert ("its own CACHE_PLATFORM_DATA_DIR" if db == 1 else "restored 1 entries") in said
+
+
+@pytest.mark.parametrize("first_directory", ["found again", "lost"])
+def test_moving_into_a_second_data_directory_neither_loses_nor_blesses_an_overwritten_entry(world, first_directory):
+    world.graph(graph_event("a", {"name": "ours"}))
+    world.run("sync", "content")
+    world.content_db.set("a", '{"name":"theirs"}')
+    world.set(data_dir=world.folder / "second")
+    assert "filled from another data directory" in world.attempt("doctor").out
+    world.run("sync", "content")
+    world.set(data_dir=world.data_dir) if first_directory == "found again" else world.content_db.flushdb()
+    world.run("check", "content", "--repair")
+    assert world.entries()["a"]["name"] == {"found again": "ours", "lost": "theirs"}[first_directory]

@@ -91,3 +91,29 @@ def test_a_table_from_before_a_field_was_added_still_opens(world):
     assert world.table()["u"]["cluster"] is None
     world.run("rebuild")
     assert "cluster" in pl.read_delta(str(older.folder)).columns
+
+
+@pytest.mark.parametrize("beside", ["a rebuild", "a damaged table"])
+def test_nothing_else_holds_up_erasure(world, beside):
+    world.user("u", firstname="Aaasecret"), world.user("other")
+    world.run("rebuild")
+    world.change("u", status=2)
+    store = world.store()
+    store.refresh(["u"])
+    if beside == "a rebuild":
+        staged = rebuild.stage(store, rebuild.plan(store)[0])
+        assert "1 users erased" in world.run("upkeep")
+    else:
+        (log := world.data_dir / "content_metadata" / "_delta_log").mkdir(parents=True)
+        (log / f"{0:020}.json").write_text('{"add":')
+        assert "table content_metadata" in world.fail("upkeep")
+    assert "Aaasecret" not in store.tables().base.scan().collect()["firstname"]
+    if beside == "a rebuild":
+        world.expire_leases(), world.run("upkeep")  # as when its next step waits long in a queue
+        rebuild.publish(store, staged)
+        assert store.tables().base.rows == 2
+
+
+def test_a_mistyped_data_directory_is_not_taken_for_a_tidy_one(world):
+    for command in (["upkeep"], ["dead-letters", "list"]):
+        assert "Check CACHE_PLATFORM_DATA_DIR" in world.fail(*command)

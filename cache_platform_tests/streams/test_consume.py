@@ -2,6 +2,8 @@ import gc
 import itertools
 import json
 import signal
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 from unittest.mock import Mock
 
@@ -9,6 +11,7 @@ import pytest
 from cassandra.cluster import ResponseFuture
 from kafka import KafkaProducer, TopicPartition
 
+from cache_platform.cli import streams
 from cache_platform.content.updater import ContentUpdater
 from cache_platform.errors import OutageError
 from cache_platform.parallel import tuned_for_bulk
@@ -266,3 +269,20 @@ def test_a_long_run_does_not_hoard_the_drivers_garbage(world, monkeypatch):
     with tuned_for_bulk():
         follow_users(world, monkeypatch, flushed)
     assert len(left) < 15  # each event made at least two
+
+
+def test_following_both_streams_starts_again_the_one_that_stops(world, monkeypatch):
+    monkeypatch.setattr(streams, "RESTART_SECONDS", 0.2)
+    start, started = subprocess.Popen, []
+
+    def stand_in(command):
+        """Only the first for content stops by itself."""
+        started.append(command[-1])
+        if len(started) == 3:
+            raise KeyboardInterrupt
+        return start([sys.executable, "-c", "" if command[-1] == "content" else "import time; time.sleep(60)"])
+
+    monkeypatch.setattr(subprocess, "Popen", stand_in)
+    with pytest.raises(KeyboardInterrupt):
+        streams.sync(follow=True)
+    assert started == ["users", "content", "content"]

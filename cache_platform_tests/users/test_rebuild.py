@@ -265,3 +265,13 @@ def test_a_killed_rebuild_leaves_the_table_and_every_hash_whole(world):
         world.expire_leases()
     world.run("rebuild")
     assert world.all_cached() == after
+
+
+def test_a_rebuild_keeps_to_the_lookups_that_it_planned_on(world):
+    world.put("organisation", {"id": "board", "orgname": "The board"})
+    world.user("u")
+    store = world.store()
+    (shard,) = rebuild.plan(store)
+    store.tables().organisations.replace([])  # as a second rebuild would from an empty keyspace, before it is refused
+    rebuild.publish(store, rebuild.stage(store, shard))
+    assert world.table()["u"]["orgname"] == "The board"
