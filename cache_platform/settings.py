@@ -116,7 +116,8 @@ class Settings(BaseSettings):
             url = urlsplit(self.need(name))
         except ValueError:
             raise wrong from None
-        if not url.hostname or "@" in url.path + url.fragment:  # redis-py would go to localhost, or the user's name
+        # With a bare /, ? or # in the password, redis-py would take what comes before it for the host.
+        if not url.hostname or "@" in url.path + url.query.partition("=")[0] + url.fragment:
             raise wrong
         query = dict(parse_qsl(url.query))
         named = query.pop("db", url.path.strip("/"))

@@ -31,7 +31,9 @@ def test_the_db_number_is_always_in_the_url(given, url):
     assert isolated_settings(**given).redis_address("user")[0] == url
 
 
-@pytest.mark.parametrize("url", ["redis://:/abc@h:1", "redis://me:12/abc@h", "redis://me:12#abc@h", "redis://:?abc@h"])
+@pytest.mark.parametrize(
+    "url", ["redis://:/abc@h:1", "redis://me:12/abc@h", "redis://me:12#abc@h", "redis://me:1?abc@h", "redis://"]
+)
 def test_a_password_that_would_change_the_host_is_refused(url):
     with pytest.raises(PlatformError, match=r"REDIS_URL is not a URL like redis://host:6379, with any password URL"):
         isolated_settings(redis_url=url).redis_address("user")

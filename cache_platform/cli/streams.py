@@ -26,7 +26,7 @@ def sync(
     from cache_platform.operations.caches import chosen_streams
     from cache_platform.settings import load_settings
 
-    names, errors = [stream] if stream else list(map(Stream, chosen_streams(load_settings()))), []
+    names, errors = [stream] if stream else list(map(Stream, chosen_streams(load_settings()) or Stream)), []
     if follow:
         _follow(names[0], confirm) if len(names) == 1 else _follow_both(confirm)
         return

@@ -15,6 +15,7 @@ from cache_platform.defs.resources import Connected
 from cache_platform.defs.stream_checks import lost_events
 from cache_platform.errors import PlatformError
 from cache_platform.operations.caches import UPDATERS, chosen_streams
+from cache_platform.stores.folders import require_data
 from cache_platform.streams.consume import Follow, consume, replay
 from cache_platform.streams.journal import hour_of
 from cache_platform.streams.updater import Updater
@@ -137,6 +138,7 @@ class Streams(dg.Config):
 def replay_letters(config: Streams, connections: Connected) -> dg.Output[dict[str, dict[str, int]]]:
     if unknown := set(config.streams).difference(UPDATERS):
         raise PlatformError(f"There is no stream named {min(unknown)}. Choose from {', '.join(UPDATERS)}.")
+    require_data(connections.root)
     names = dict.fromkeys(config.streams or chosen_streams(connections.settings))
     counts = {name: dict(replay(UPDATERS[name](connections))) for name in names}
     return dg.Output(counts, metadata=counts)

@@ -39,7 +39,7 @@ def chosen_caches(settings: Settings) -> list[str]:
 
 def chosen_streams(settings: Settings) -> list[str]:
     stems = {CACHES[name] for name in chosen_caches(settings)}
-    return [name for name, updater in UPDATERS.items() if stems.intersection(updater.caches)]
+    return [name for name, updater in UPDATERS.items() if updater.caches[0] in stems]
 
 
 def check(store: Store, sampled: bool = False) -> Findings:

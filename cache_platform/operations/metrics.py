@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from polars.exceptions import PolarsError
 from prometheus_client import CollectorRegistry, Gauge, write_to_textfile
 
 from cache_platform.errors import PlatformError, writing_to
@@ -42,6 +43,8 @@ def stream_states(connections: Connections) -> dict[str, Backlog | PlatformError
                 states[stream] = Backlog(now.lag, overdue(updater, now))
         except PlatformError as error:
             states[stream] = error
+        except (PolarsError, OSError) as error:  # it must not keep other failures from being told
+            states[stream] = PlatformError(f"Its journal cannot be read ({type(error).__name__}).")
     return states
 
 

@@ -46,7 +46,7 @@ def upkeep(connections: Connections, now: datetime) -> Counter[str]:
         counts["files_vacuumed"] = sum(table.vacuum(unneeded_since) for table in other_tables(root))
     finally:  # nor does trouble in another table hold up erasure
         counts["files_vacuumed"] += sum(table.vacuum(unneeded_since) for table in user_tables(root))
-        if UserTables(root).highest_ticket:  # a deployment may keep only content
+        if any(table.files for table in user_tables(root)):  # a deployment may keep only content
             counts["users_erased"] = erase_and_prune(UserStore(connections))
     for stream in UPDATERS:
         _prune_journal(connections, stream, now - HISTORY)
@@ -60,12 +60,13 @@ def _prune_journal(connections: Connections, stream: str, before: datetime) -> N
 
 def user_tables(root: UPath) -> list[Table]:
     users = UserTables(root)
-    return [users.base, users.log, users.app, users.locations, users.organisations]
+    return [users.base, users.log, users.app]
 
 
 def other_tables(root: UPath) -> list[Table]:
-    entries = [EntryTables(root, cache) for cache in ("content", "dialcode")]
+    users, entries = UserTables(root), [EntryTables(root, cache) for cache in ("content", "dialcode")]
     return [
+        *(users.locations, users.organisations),
         *(table for tables in entries for table in (tables.base, tables.log)),
         *(Journal(root, stream).table for stream in UPDATERS),
         *(input_table(root, kind) for kind in COLUMNS),

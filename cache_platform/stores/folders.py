@@ -35,7 +35,7 @@ def folder_at(address: str, named_by: str) -> UPath:
 def require_data(root: UPath) -> None:
     """For work that would otherwise succeed, with nothing done, in the wrong place."""
     with storage_errors():
-        if not root.is_dir():
+        if not any(path.is_dir() for path in root.glob("*")):  # the metrics file alone proves nothing
             raise PlatformError(f"Nothing has been stored in {root}. Check {variable('data_dir')}.")
 
 

@@ -26,9 +26,12 @@ class UserTables:
         self.locations = Table(root, "locations", rules.LOCATION)
         self.organisations = Table(root, "organisations", rules.ORGANISATION)
         # The log is opened before the table: rows leave it only after a table that replaces them is published.
-        logged = max(self.log.highest("ticket"), self.app.highest("ticket"))
+        self._logged = max(self.log.highest("ticket"), self.app.highest("ticket"))
         self.ticket = self.base.mark("ticket")
-        self.highest_ticket = max(logged, self.ticket, self.locations.mark("ticket"), self.organisations.mark("ticket"))
+
+    @property
+    def highest_ticket(self) -> int:
+        return max(self._logged, self.ticket, self.locations.mark("ticket"), self.organisations.mark("ticket"))
 
     def spans(self, within: Span = RING) -> list[Span]:
         """`within`, cut at the edges of the table's files, and finer where the logs are large."""

@@ -159,7 +159,7 @@ def test_a_cache_is_restored_while_another_is_being_rebuilt_or_is_away(world, ti
 def test_the_scheduled_work_leaves_out_a_cache_that_has_no_redis(world, cache, db):
     world.set(redis_url=None, user_redis_url=None, content_redis_url=None, dialcode_redis_url=None)
     world.set(**{f"{cache}_redis_url": f"redis://127.0.0.1:{world.sandbox.ports['redis']}/{db}"})
-    world.data_dir.mkdir()
+    (world.data_dir / "reports").mkdir(parents=True)
     world.run("upkeep"), world.run("check")
     (request,) = (
         defs.resolve_schedule_def("hourly_sample_check").evaluate_tick(dg.build_schedule_context()).run_requests
@@ -208,9 +208,18 @@ def test_a_stream_that_stays_unreadable_reaches_the_webhook(world, tick, posts, 
     assert "CONTENT_REDIS_URL" in posts[0]
 
 
+def test_a_damaged_journal_silences_no_alert(world, tick, posts):
+    world.graph(graph_event("a", {"x": 1}))
+    world.run("sync", "content"), world.fail("load", "content", "nothing.json")
+    for file in (world.data_dir / "content_journal").glob("*.parquet"):
+        file.write_bytes(b"")
+    tick("alerts")
+    assert "of load_export failed" in posts[0]
+
+
 def test_commands_and_metrics_leave_out_a_stream_that_has_no_redis(world, metrics):
     world.graph(b"bad")
-    world.set(redis_url=None, content_redis_url=None, dialcode_redis_url=None, dialcode_api_url=None)
+    world.set(redis_url=None, content_redis_url=None, dialcode_api_url=None)
     for command in (["doctor"], ["sync"], ["dead-letters", "replay"]):
         world.run(*command)
     assert [name for name in metrics() if name[0] == "stream_reachable"] == [("stream_reachable", "users")]

@@ -1,5 +1,6 @@
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
@@ -93,7 +94,7 @@ def test_a_table_from_before_a_field_was_added_still_opens(world):
     assert "cluster" in pl.read_delta(str(older.folder)).columns
 
 
-@pytest.mark.parametrize("beside", ["a rebuild", "a damaged table"])
+@pytest.mark.parametrize("beside", ["a rebuild", "content_metadata", "locations"])
 def test_nothing_else_holds_up_erasure(world, beside):
     world.user("u", firstname="Aaasecret"), world.user("other")
     world.run("rebuild")
@@ -104,9 +105,9 @@ def test_nothing_else_holds_up_erasure(world, beside):
         staged = rebuild.stage(store, rebuild.plan(store)[0])
         assert "1 users erased" in world.run("upkeep")
     else:
-        (log := world.data_dir / "content_metadata" / "_delta_log").mkdir(parents=True)
+        (log := world.data_dir / beside / "_delta_log").mkdir(parents=True, exist_ok=True)
         (log / f"{0:020}.json").write_text('{"add":')
-        assert "table content_metadata" in world.fail("upkeep")
+        assert f"table {beside}" in world.fail("upkeep")
     assert "Aaasecret" not in store.tables().base.scan().collect()["firstname"]
     if beside == "a rebuild":
         world.expire_leases(), world.run("upkeep")  # as when its next step waits long in a queue
@@ -114,6 +115,17 @@ def test_nothing_else_holds_up_erasure(world, beside):
         assert store.tables().base.rows == 2
 
 
+def test_a_rebuild_is_not_published_while_erasure_rewrites_the_table(world):
+    world.user("u")
+    store = world.store()
+    staged = rebuild.stage(store, rebuild.plan(store)[0])
+    with ThreadPoolExecutor(1) as beside, store.ledger.rewriting().awaited():
+        assert not wait([beside.submit(rebuild.publish, store, staged)], timeout=0.5).done
+    assert store.tables().base.rows == 1
+
+
 def test_a_mistyped_data_directory_is_not_taken_for_a_tidy_one(world):
-    for command in (["upkeep"], ["dead-letters", "list"]):
+    world.data_dir.mkdir()
+    (world.data_dir / "metrics.prom").touch()
+    for command in (["dead-letters", "replay"], ["upkeep"], ["dead-letters", "list"]):
         assert "Check CACHE_PLATFORM_DATA_DIR" in world.fail(*command)

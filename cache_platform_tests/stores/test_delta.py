@@ -2,10 +2,12 @@ import os
 from datetime import UTC, datetime, timedelta
 from operator import attrgetter
 from pathlib import Path
+from unittest.mock import Mock
 
 import polars as pl
 import pytest
 from deltalake import DeltaTable
+from deltalake.exceptions import CommitFailedError
 from upath import UPath
 
 from cache_platform.errors import OutageError, PlatformError
@@ -64,24 +66,24 @@ def test_a_folder_that_all_share_is_not_made_private(tmp_path):
     assert tmp_path.stat().st_mode & 0o777 == 0o777
 
 
-def test_all_that_was_committed_outlives_a_power_cut(tmp_path, monkeypatch):
-    synced, identity = set(), attrgetter("st_ino", "st_mtime_ns")
+@pytest.mark.parametrize("last", ["append", "vacuum"])
+def test_all_that_was_committed_outlives_a_power_cut(tmp_path, monkeypatch, last):
+    synced, identity = set(), attrgetter("st_ino", "st_size")
     monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(identity(os.fstat(descriptor))))
     table = log(tmp_path)
     for number in range(101):  # past deltalake's own checkpoint
         table.append(pl.DataFrame({"token": [number]}))
-    table.rewrite(table.files[:2], lambda rows: rows)
-    table.vacuum(datetime.now(UTC))
+    if last == "vacuum":
+        table.rewrite(table.files[:2], lambda rows: rows)
+        table.vacuum(datetime.now(UTC))
     for file in filter(Path.is_file, tmp_path.rglob("*")):
         if identity(file.stat()) not in synced:
-            file.write_bytes(b"")
+            os.truncate(file, file.stat().st_size // 2)
     assert tokens(tmp_path) == list(range(101))
 
 
-def test_a_vacuum_goes_on_after_a_compaction_that_came_in_between(tmp_path, monkeypatch):
-    log(tmp_path).append(pl.DataFrame({"token": [1]}))
-    upkeep, updater = log(tmp_path), log(tmp_path)
-    os.utime(upkeep.folder / upkeep.stage(pl.DataFrame({"token": [2]})).name, (0, 0))
-    once_before(monkeypatch, DeltaTable, "vacuum", lambda: updater.rewrite(updater.files, lambda rows: rows))
-    upkeep.vacuum(datetime.now(UTC) - timedelta(days=4))
-    assert (tokens(tmp_path), len(list(upkeep.folder.glob("*.parquet")))) == ([1], 2)
+def test_a_vacuum_that_loses_to_a_compaction_is_tried_again(tmp_path, monkeypatch):
+    (table := log(tmp_path)).append(pl.DataFrame({"token": [1]}))
+    os.utime(table.folder / table.stage(pl.DataFrame({"token": [2]})).name, (0, 0))
+    once_before(monkeypatch, DeltaTable, "vacuum", Mock(side_effect=CommitFailedError))
+    assert table.vacuum(datetime.now(UTC) - timedelta(days=4)) == 1
