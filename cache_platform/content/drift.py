@@ -42,7 +42,7 @@ def check(store: EntryStore, sampled: bool = False) -> Findings:
         tables.base.root,
         store.name,
     )
-    findings.table_is_empty = not tables.highest_ticket
+    findings.table_is_empty = tables.is_empty
     return findings
 
 
@@ -89,7 +89,7 @@ def _compare(store: EntryStore, tables: EntryTables, rows: pl.DataFrame, others:
                 found = [Difference("cache", "wrong_type")]
             else:
                 found = _wrong_types(stored.document, store.with_dates)
-                if tables.highest_ticket and stored.document != (row and row.document):
+                if not tables.is_empty and stored.document != (row and row.document):
                     found = _against_table(stored, row, ticket, store.with_dates, found)
             if found:
                 suspects[stored.key] = Seen(tuple(found), hash((stored, row)))

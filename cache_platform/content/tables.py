@@ -30,6 +30,10 @@ class EntryTables:
         # The log is opened before the table: rows leave it only after the table has them.
         self.highest_ticket = max(self.log.highest("ticket"), self.base.highest("ticket"))
 
+    @property
+    def is_empty(self) -> bool:
+        return not self.highest_ticket
+
     def spans(self) -> list[Span]:
         return spans_of([*self.base.files, *self.log.files])
 

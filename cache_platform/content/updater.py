@@ -8,6 +8,7 @@ from cache_platform.content.dialcode_api import DialcodeLookup
 from cache_platform.content.events import Asks, asks_of
 from cache_platform.content.store import EntryStore
 from cache_platform.own_process import in_own_process
+from cache_platform.settings import Settings
 from cache_platform.stores.connections import Connections
 from cache_platform.stores.delta import Table
 from cache_platform.stores.kafka import Message
@@ -20,6 +21,7 @@ BATCH_EVENTS = 1000
 class ContentUpdater(Updater[Asks]):
     name = "content"
     caches = ("content", "dialcode")
+    topic_suffix = "learning.graph.events"
     after_a_gap = (
         "Load a fresh export with `cache-platform load` to bring in the entries and properties that they added."
     )
@@ -32,9 +34,9 @@ class ContentUpdater(Updater[Asks]):
     def _lookup(self) -> DialcodeLookup | None:
         return self.connections.owning(DialcodeLookup(self._dialcodes)) if self.settings.dialcode_api_url else None
 
-    def topic_address(self) -> tuple[str, str]:
-        servers = "graph_kafka_servers" if self.settings.graph_kafka_servers else "kafka_servers"
-        return servers, f"{self.settings.need('env')}.learning.graph.events"
+    @classmethod
+    def servers_setting(cls, settings: Settings) -> str:
+        return "graph_kafka_servers" if settings.graph_kafka_servers else "kafka_servers"
 
     def upstream_group(self) -> str:
         return self.settings.upstream_content_group or f"{self.settings.need('env')}-content-cache-updater-group"

@@ -46,8 +46,8 @@ def _stream_checks(stream: str) -> dg.AssetChecksDefinition:
         can_subset=True,
     )
     def checks(context: dg.AssetCheckExecutionContext, connections: Connected) -> Iterator[dg.AssetCheckResult]:
-        updater = UPDATERS[stream](connections)
-        if updater.is_configured():  # with no Kafka they are skipped
+        if UPDATERS[stream].is_configured(connections.settings):  # with no Kafka they are skipped
+            updater = UPDATERS[stream](connections)
             now, selected = status(updater), {key.name for key in context.selected_asset_check_keys}
             results = keeps_up(updater, now), lost_events(updater, now.latest)
             yield from (result for result in results if result.check_name in selected)

@@ -99,11 +99,10 @@ def _cache(name: str, connections: Connections) -> Remarks:
 
 
 def _stream(name: str, connections: Connections) -> Remarks:
-    updater = caches.UPDATERS[name](connections)
-    if not (connections.settings.kafka_servers or updater.is_configured()):
+    if not caches.UPDATERS[name].has_kafka(connections.settings):
         yield "note", f"not tried: {variable('kafka_servers')} is not set"
         return
-    now = status(updater)
+    now = status(updater := caches.UPDATERS[name](connections))
     yield "ok", f"{updater.topic.name} has a backlog of {now.lag:,}, from {now.origin}"
     if now.expired:
         yield "warning", f"{now.expired:,} events have expired unread. {updater.after_a_gap}"

@@ -43,9 +43,8 @@ def explain(connections: Connections, typed: str) -> Iterator[Explanation]:
                 if isinstance(store, UserStore)
                 else content_drift.compare(store, [key])
             )
-            ticket = store.tables().ticket if isinstance(store, UserStore) else store.tables().highest_ticket
             shown = {at: _shown(fields) for at, fields in places.items()}
-            yield Explanation(name, shown, seen[key].differences if seen else (), bool(ticket))
+            yield Explanation(name, shown, seen[key].differences if seen else (), not store.tables().is_empty)
 
 
 def _user(store: UserStore, user: str) -> dict[str, Mapping[str, Any]]:

@@ -36,11 +36,12 @@ class Backlog(NamedTuple):
 def stream_states(connections: Connections) -> dict[str, Backlog | PlatformError]:
     """Of each stream that is in use: its backlog, or why that cannot be read."""
     settings, states = connections.settings, dict[str, Backlog | PlatformError]()
-    for stream in chosen_streams(settings) if settings.kafka_servers or settings.graph_kafka_servers else ():
+    for stream in chosen_streams(settings):
+        if not UPDATERS[stream].is_configured(settings):
+            continue
         try:
-            if (updater := UPDATERS[stream](connections)).is_configured():
-                now = status(updater)
-                states[stream] = Backlog(now.lag, overdue(updater, now))
+            now = status(updater := UPDATERS[stream](connections))
+            states[stream] = Backlog(now.lag, overdue(updater, now))
         except PlatformError as error:
             states[stream] = error
         except (PolarsError, OSError) as error:  # it must not keep other failures from being told

@@ -42,7 +42,7 @@ def build(
 ) -> dict[Kind, tuple[Table, Counter[str]]]:
     """Replace these kinds' tables. Returns each as this call left it, whatever other runs commit, with its counts."""
     users = UserTables(connections.root)
-    if not users.ticket:
+    if users.is_empty:
         raise PlatformError("There is no user table yet. Run `cache-platform rebuild` first.")
     courses = {batch.course_id: batch.course for batch in batches}
     leaves = _pairs("leaf", {name: course.leaves for name, course in courses.items()})

@@ -54,9 +54,9 @@ class Sandbox:
                 set(ports) != set(PORT_NAMES) or any(map(answers, ports.values()))
             ):
                 ports = state["ports"] = dict(zip(PORT_NAMES, free_ports(len(PORT_NAMES)), strict=True))
-            started = [name for name in names if not self.process(name)]
-            for name in started:
+            if started := [name for name in names if not self.process(name)]:
                 self._write(state)  # so that a first launch that fails leaves a folder that is known as ours
+            for name in started:
                 state["processes"][name] = self._launch(name, ports)
                 self._write(state)
             for name in names:

@@ -55,7 +55,7 @@ def has_reached(at: Checkpoint, wanted: Bounds) -> bool:
 def wait_until_logged(updater: Updater[Any], and_settled: bool = False) -> bool:
     """Wait until all that the topic holds now has been taken in. False if nobody seems to be doing that."""
     time.sleep(0.5)  # an event follows its change by a moment
-    if not updater.is_configured():
+    if not updater.is_configured(updater.settings):
         return True
     wanted, began = status(updater), time.monotonic()
     while not (logged := has_reached(status(updater).start, wanted.bounds)) or (

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Generic
 
+from cache_platform.settings import Settings
 from cache_platform.stores.connections import Connections
 from cache_platform.stores.delta import Table
 from cache_platform.stores.kafka import Message, Topic
@@ -29,6 +30,7 @@ class Outcome:
 class Updater(ABC, Generic[Work]):
     name: str
     caches: tuple[str, ...]  # the first holds the checkpoint
+    topic_suffix: str  # after Sunbird's prefix
     after_a_gap: str  # what the operator should do when events have expired unread
 
     def __init__(self, connections: Connections, confirmed: bool = False) -> None:
@@ -39,7 +41,8 @@ class Updater(ABC, Generic[Work]):
 
     @cached_property
     def topic(self) -> Topic:
-        return self.connections.owning(Topic(self.settings, *self.topic_address()))
+        name = f"{self.settings.need('env')}.{self.topic_suffix}"
+        return self.connections.owning(Topic(self.settings, self.servers_setting(self.settings), name))
 
     @property
     def ledger(self) -> Ledger:
@@ -52,15 +55,20 @@ class Updater(ABC, Generic[Work]):
     def leases(self) -> dict[str, Lease]:
         return {cache: Lease(self.connections.redis(cache), f"updater:{cache}") for cache in self.caches}
 
-    def is_configured(self) -> bool:
-        return bool(self.settings.env and getattr(self.settings, self.topic_address()[0]))
+    @classmethod
+    def servers_setting(cls, settings: Settings) -> str:
+        return "kafka_servers"
+
+    @classmethod
+    def has_kafka(cls, settings: Settings) -> bool:
+        return bool(getattr(settings, cls.servers_setting(settings)))
+
+    @classmethod
+    def is_configured(cls, settings: Settings) -> bool:
+        return bool(settings.env) and cls.has_kafka(settings)
 
     def is_running(self) -> bool:
         return self.leases[self.caches[0]].is_held()
-
-    @abstractmethod
-    def topic_address(self) -> tuple[str, str]:
-        """The setting that holds the servers, and the topic's name."""
 
     @abstractmethod
     def upstream_group(self) -> str: ...

@@ -42,7 +42,7 @@ def check(store: UserStore, sampled: bool = False) -> Findings:
             tables.base.root,
             store.name,
         )
-    findings.table_is_empty = not tables.ticket
+    findings.table_is_empty = tables.is_empty
     return findings
 
 
@@ -121,7 +121,7 @@ def _compare(
     source = pl.concat([source, table.filter(pl.col("userid").is_in(list(unread)))])
     everyone = pl.concat([source["userid"], table["userid"], said["userid"], others]).unique()
     doubtful.update(everyone.filter(~everyone.is_in(source["userid"].implode())))
-    if tables.ticket:
+    if not tables.is_empty:
         doubtful.update(source["userid"].filter(~source.hash_rows().is_in(table.hash_rows().implode())))
 
     ids = sorted(doubtful)
@@ -130,13 +130,13 @@ def _compare(
     said, app = said.filter(among), dict[str, Row]()
     for user, field, value in said.select("userid", "field", "value").iter_rows():
         app.setdefault(user, {})[field] = value
-    unlogged = _unlogged(store.cache.app.read(ids), said) if tables.ticket else {}
+    unlogged = {} if tables.is_empty else _unlogged(store.cache.app.read(ids), said)
     suspects: Suspects = {}
     for user, reply in zip(ids, store.cache.replies(ids), strict=True):
         fields = None if reply is None else as_hash(reply)
         row, held = source_rows.get(user), table_rows.get(user)
         found, loses = _in_cache(row, app.get(user, {}), fields) if row or user not in unread else ([], False)
-        found += _in_table(row, held) if tables.ticket else []
+        found += [] if tables.is_empty else _in_table(row, held)
         found += [Difference("table", "stale", field) for field in unlogged.get(user, {})]
         found += [Difference("cache", "unverifiable")] if user in unread else []
         if found:

@@ -30,6 +30,11 @@ class UserTables:
         self.ticket = self.base.mark("ticket")
 
     @property
+    def is_empty(self) -> bool:
+        """Until the first rebuild. The log alone has only those whom events have named."""
+        return not self.ticket
+
+    @property
     def highest_ticket(self) -> int:
         return max(self._logged, self.ticket, self.locations.mark("ticket"), self.organisations.mark("ticket"))
 

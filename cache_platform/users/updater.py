@@ -29,6 +29,7 @@ Work = tuple[Asks, Callable[[], Fresh] | None]
 class UserUpdater(Updater[Work]):
     name = "users"
     caches = ("user",)
+    topic_suffix = "telemetry.audit"
     after_a_gap = "Run `cache-platform rebuild` to make up for them."
 
     def __init__(self, connections: Connections, confirmed: bool = False) -> None:
@@ -36,9 +37,6 @@ class UserUpdater(Updater[Work]):
         self._store = UserStore(connections)
         self._renames = RenameQueue(self._store, self.beside, self.flush)
         self._floor = 0
-
-    def topic_address(self) -> tuple[str, str]:
-        return "kafka_servers", f"{self.settings.need('env')}.telemetry.audit"
 
     def upstream_group(self) -> str:
         return self.settings.upstream_user_group or f"{self.settings.need('env')}-user-cache-updater-group"
