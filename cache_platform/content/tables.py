@@ -25,8 +25,7 @@ class EntryTables:
     """A snapshot. Make a new one to see later commits."""
 
     def __init__(self, root: UPath, cache: str) -> None:
-        self.log = entry_log(root, cache)
-        self.base = Table(root, f"{cache}_metadata", SCHEMA)
+        self.base, self.log = entry_table(root, cache), entry_log(root, cache)
         # The log is opened before the table: rows leave it only after the table has them.
         self.highest_ticket = max(self.log.highest("ticket"), self.base.highest("ticket"))
 
@@ -44,6 +43,10 @@ class EntryTables:
     def rows_by_id(self, ids: Sequence[str]) -> pl.DataFrame:
         span, wanted = selecting("id", ids)
         return _newest(pl.concat([self.base.scan(span), self.log.scan(span)]).filter(wanted)).collect()
+
+
+def entry_table(root: UPath, cache: str) -> Table:
+    return Table(root, f"{cache}_metadata", SCHEMA)
 
 
 def entry_log(root: UPath, cache: str) -> Table:

@@ -12,7 +12,7 @@ from cache_platform.content.dialcode_api import DialcodeLookup
 from cache_platform.content.store import EntryStore
 from cache_platform.errors import PlatformError
 from cache_platform.operations import caches
-from cache_platform.operations.upkeep import other_tables, user_tables
+from cache_platform.operations.upkeep import all_tables
 from cache_platform.reports import rules
 from cache_platform.reports.consent import consent_table, status_table
 from cache_platform.reports.courses import course_table, hierarchy_table
@@ -73,7 +73,7 @@ def _data_directory(connections: Connections) -> Remarks:
         nearest = next(folder for folder in (root, *root.parents) if folder.exists())
         if not nearest.is_dir() or not os.access(str(nearest), os.W_OK):
             raise PlatformError(f"Cannot write to {nearest}. Check {variable('data_dir')}.")
-    yield "ok", f"{root}, with {sum(bool(table.files) for table in [*user_tables(root), *other_tables(root)])} tables"
+    yield "ok", f"{root}, with {sum(bool(table.files) for table in all_tables(root))} tables"
 
 
 def _user_source(connections: Connections) -> Remarks:

@@ -16,15 +16,22 @@ from cache_platform.users.fields import APP_VALUE, UPDATE, USER
 _MAY_STAND = pl.col("ticket") >= pl.col("ticket").max_by(pl.col("ets").fill_null(0)).over("userid", "field")
 
 
+def user_tables(root: UPath) -> list[Table]:
+    """None is opened yet."""
+    return [
+        Table(root, "user_metadata", USER),
+        Table(root, "user_updates", UPDATE, is_latest("userid")),
+        Table(root, "user_app_values", APP_VALUE, _MAY_STAND),
+        Table(root, "locations", rules.LOCATION),
+        Table(root, "organisations", rules.ORGANISATION),
+    ]
+
+
 class UserTables:
     """A snapshot. Make a new one to see later commits."""
 
     def __init__(self, root: UPath) -> None:
-        self.log = Table(root, "user_updates", UPDATE, is_latest("userid"))
-        self.app = Table(root, "user_app_values", APP_VALUE, _MAY_STAND)
-        self.base = Table(root, "user_metadata", USER)
-        self.locations = Table(root, "locations", rules.LOCATION)
-        self.organisations = Table(root, "organisations", rules.ORGANISATION)
+        self.base, self.log, self.app, self.locations, self.organisations = user_tables(root)
         # The log is opened before the table: rows leave it only after a table that replaces them is published.
         self._logged = max(self.log.highest("ticket"), self.app.highest("ticket"))
         self.ticket = self.base.mark("ticket")

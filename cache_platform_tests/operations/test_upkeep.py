@@ -7,7 +7,8 @@ import polars as pl
 import pytest
 from deltalake import DeltaTable
 
-from cache_platform.operations.upkeep import upkeep
+from cache_platform.errors import OutageError
+from cache_platform.operations.upkeep import all_tables, upkeep
 from cache_platform.sandbox.sample_events import audit_event
 from cache_platform.stores.delta import Table
 from cache_platform.users import rebuild
@@ -113,6 +114,18 @@ def test_nothing_else_holds_up_erasure(world, beside):
         world.expire_leases(), world.run("upkeep")  # as when its next step waits long in a queue
         rebuild.publish(store, staged)
         assert store.tables().base.rows == 2
+
+
+def test_a_damaged_table_holds_up_the_upkeep_of_no_other(world):
+    root = world.connections().root
+    for table in all_tables(root):
+        table.stage(pl.DataFrame(schema=table.schema))  # as a killed run leaves it
+    for name in ("user_metadata", "content_updates"):
+        (log := world.data_dir / name / "_delta_log").mkdir()
+        (log / f"{0:020}.json").write_text('{"add":')
+    with pytest.raises(OutageError, match="table user_metadata"):
+        upkeep(world.connections(), datetime.now(UTC) + timedelta(days=7))
+    assert {file.parent.name for file in world.data_dir.rglob("*.parquet")} == {"user_metadata", "content_updates"}
 
 
 def test_a_rebuild_is_not_published_while_erasure_rewrites_the_table(world):
