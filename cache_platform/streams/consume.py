@@ -15,7 +15,7 @@ from cache_platform.parallel import merged
 from cache_platform.progress import counting
 from cache_platform.stores.ledger import Fence, Ledger
 from cache_platform.stores.redis import chunks
-from cache_platform.streams.batches import Batch
+from cache_platform.streams.batches import Batch, Checkpoint
 from cache_platform.streams.compacting import compacting
 from cache_platform.streams.dead_letters import place
 from cache_platform.streams.journal import Entry, Gap, hour_of
@@ -48,7 +48,7 @@ def consume(
                 if held:
                     return _Run(updater, flusher, flushed).until(wanted, follow)
             # Another run is alive. It is doing this one's work, so wait for it to finish that or to end.
-            if datetime.now(UTC) >= follow.until if follow else has_reached(status(updater).start, wanted.bounds):
+            if _is_over(wanted, follow, (now := status(updater)).start, now.lag):
                 return Counter(left_to_another_run=1)
 
 
@@ -64,6 +64,12 @@ def replay(updater: Updater[Any]) -> Counter[str]:
         updater.dead_letters.keep_only(name, dead := [letter for outcome in outcomes for letter in outcome.dead])
         counts.update(sum((o.counts for o in outcomes), Counter()), taken=len(letters), dead_letters=len(dead))
     return counts
+
+
+def _is_over(wanted: Status, follow: Follow | None, at: Checkpoint, lag: int) -> bool:
+    if follow:
+        return datetime.now(UTC) >= follow.until
+    return not lag or has_reached(at, wanted.bounds)  # a broker that has lost messages may never get there again
 
 
 @contextmanager
@@ -119,12 +125,12 @@ class _Run:
         return self._total
 
     def _batches(self, wanted: Status, follow: Follow | None) -> Generator[Batch[Any], None, None]:
-        if not follow and has_reached(self._status.start, wanted.bounds):
+        if not follow and _is_over(wanted, follow, self._status.start, self._status.lag):
             return
         with closing(self._updater.batches(self._status.start)) as batches:
             for batch in batches:
                 yield batch
-                if datetime.now(UTC) >= follow.until if follow else has_reached(batch.checkpoint, wanted.bounds):
+                if _is_over(wanted, follow, batch.checkpoint, batch.lag):
                     return
 
     def _take(self, batch: Batch[Any]) -> None:

@@ -286,3 +286,11 @@ def test_following_both_streams_starts_again_the_one_that_stops(world, monkeypat
     with pytest.raises(KeyboardInterrupt):
         streams.sync(follow=True)
     assert started == ["users", "content", "content"]
+
+
+def test_a_drain_ends_though_the_topic_has_become_shorter_than_it_was(world, monkeypatch):
+    world.graph(*nodes("a"))
+    now = status(ContentUpdater(world.connections()))
+    before = [now._replace(bounds=now.bounds._replace(end={0: 5, 1: 0}))]  # a leader with five gave way to one with one
+    monkeypatch.setattr(consume, "status", lambda updater: before.pop() if before else status(updater))
+    assert "1 events taken" in world.run("sync", "content")
