@@ -10,6 +10,9 @@ groups:
       - alert: CacheUpdaterStalled
         expr: cache_platform_overdue_events > 0
         for: 5m
+      - alert: CacheWorkStuck
+        expr: cache_platform_work_left == 1
+        for: 1h
       - alert: CacheDeadLetters
         expr: delta(cache_platform_dead_letters[1h]) > 100
       - alert: CacheDrifted

@@ -20,6 +20,7 @@ METRICS = {
     "lag_events": ("Events in the topic that are not yet taken in.", ["stream"]),
     "overdue_events": ("Those that have waited over five minutes.", ["stream"]),
     "dead_letters": ("Dead letters kept.", ["stream"]),
+    "work_left": ("Whether a rename has yet to reach its users, or a dial code to be fetched.", ["stream"]),
     "completeness_ratio": ("Share of entries that were right at the last check.", ["cache", "check"]),
     "check_passed": ("Whether the asset check passed when it last ran.", ["asset", "check"]),
     "last_success_timestamp_seconds": ("When the job last succeeded.", ["task"]),
@@ -31,6 +32,7 @@ Samples = Mapping[str, Mapping[tuple[str, ...], float]]  # by metric, then by la
 class Backlog(NamedTuple):
     lag: int
     overdue: int
+    work_left: bool
 
 
 def stream_states(connections: Connections) -> dict[str, Backlog | PlatformError]:
@@ -41,7 +43,7 @@ def stream_states(connections: Connections) -> dict[str, Backlog | PlatformError
             continue
         try:
             now = status(updater := UPDATERS[stream](connections))
-            states[stream] = Backlog(now.lag, overdue(updater, now))
+            states[stream] = Backlog(now.lag, overdue(updater, now), updater.has_work_left())
         except PlatformError as error:
             states[stream] = error
         except (PolarsError, OSError) as error:  # it must not keep other failures from being told
@@ -63,6 +65,7 @@ def write_metrics(connections: Connections, from_dagster: Samples) -> str:
         if isinstance(state, Backlog):
             gauges["lag_events"].labels(stream).set(state.lag)
             gauges["overdue_events"].labels(stream).set(state.overdue)
+            gauges["work_left"].labels(stream).set(state.work_left)
     gauges["metrics_timestamp_seconds"].set(time.time())
     if connections.root.protocol:
         connections.settings.need("metrics_file")  # Prometheus reads no object store

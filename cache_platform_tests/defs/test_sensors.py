@@ -190,6 +190,14 @@ def test_failures_reach_the_webhook_once_and_the_metrics_file(world, instance, t
     assert values["last_success_timestamp_seconds", "rebuild_users"] > 0
 
 
+def test_dial_codes_that_their_api_refuses_show_in_the_metrics(world, metrics):
+    world.graph(graph_event("do_1", {"dialcodes": ["new1"]}))
+    for token, left in (("wrong", 1), ("sandbox-token", 0)):
+        world.set(dialcode_api_token=token)
+        world.run("sync", "content")
+        assert metrics()["work_left", "content"] == left
+
+
 def test_a_metrics_file_that_cannot_be_written_names_its_setting(world, tick):
     world.set(metrics_file=world.folder / "absent" / "cache.prom")
     with pytest.raises(OutageError, match=r"cache\.prom \(No such file.*Check CACHE_PLATFORM_METRICS_FILE"):
