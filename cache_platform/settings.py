@@ -1,5 +1,7 @@
 """Typed settings, from the environment or a `.env` file. `docs/settings.md` describes each."""
 
+import json
+import os
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,6 +15,7 @@ from pydantic_settings import BaseSettings, DotEnvSettingsSource, EnvSettingsSou
 from cache_platform.errors import PlatformError
 
 PREFIX = "CACHE_PLATFORM_"
+SANDBOX_VALUES = f"{PREFIX}SANDBOX_VALUES"  # a copy of what `sandbox env` has set, as JSON
 REDIS_DBS = {"user": 12, "content": 5, "dialcode": 6}
 
 
@@ -139,16 +142,27 @@ def unknown_variables() -> dict[str, str]:
     """
     known = [variable(name) for name in (*Settings.model_fields, "sandbox_dir")]
     given = {name.upper() for source in (EnvSettingsSource, DotEnvSettingsSource) for name in source(Settings).env_vars}
-    unknown = sorted(name for name in given.difference(known) if name.startswith(PREFIX))
+    unknown = sorted(name for name in given.difference(known, [SANDBOX_VALUES]) if name.startswith(PREFIX))
     return {name: get_close_matches(name, known, n=1, cutoff=0)[0] for name in unknown}
 
 
 def load_settings() -> Settings:
     try:
-        return Settings()
+        return Settings(**_sandbox_over_file())
     except ValidationError as error:
         first = error.errors()[0]
         reason = "not a time zone like Asia/Kolkata" if first["loc"][0] == "time_zone" else first["msg"]
         raise PlatformError(f"{variable(str(first['loc'][0]))}: {reason}.") from None
     except UnicodeDecodeError:
         raise PlatformError(".env is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _sandbox_over_file() -> dict[str, Any]:
+    """The sandbox's values where a real deployment's `.env` would take their place, which would mix the two.
+
+    The environment cannot do that by itself: an empty variable counts as unset, and Dagster copies `.env` over it.
+    """
+    given, in_file = (source(Settings).env_vars for source in (EnvSettingsSource, DotEnvSettingsSource))
+    overridden = {key for key, value in in_file.items() if given.get(key, value) == value}
+    values = json.loads(os.environ.get(SANDBOX_VALUES) or "{}")
+    return {name: value for name, value in values.items() if variable(name).lower() in overridden}

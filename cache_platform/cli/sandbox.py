@@ -40,7 +40,7 @@ def env() -> None:
     """Print the sandbox's settings as `export` lines."""
     from cache_platform.sandbox.control import Sandbox
 
-    for name, value in Sandbox().environment().items():
+    for name, value in Sandbox().exports().items():
         print(f"export {name}={shlex.quote(value)}")
 
 

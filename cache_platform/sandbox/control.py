@@ -16,13 +16,19 @@ from platformdirs import user_state_path
 
 from cache_platform.errors import PlatformError
 from cache_platform.sandbox.servers import HOST, LAUNCHERS, PORT_NAMES, USUAL, Flavour, Site
-from cache_platform.settings import Settings, variable
+from cache_platform.settings import SANDBOX_VALUES, Settings, variable
 
 ENV = "sandbox"
 ENCRYPTION_KEY = "sandbox-key"
 CUSTODIAN_ORG = "0126000000000000000"
 DIALCODE_TOKEN = "sandbox-token"
 START_SECONDS = 180
+# With a real deployment's values these would fail against the sandbox, or reach beyond it.
+_RESET = (
+    *("cassandra_username", "cassandra_password", "cassandra_tls", "cassandra_local_dc", "cassandra_consistency"),
+    *("kafka_username", "kafka_password", "kafka_tls", "celery_broker_url", "celery_backend_url"),
+    *("webhook_url", "metrics_file"),
+)
 
 
 class Sandbox:
@@ -83,12 +89,24 @@ class Sandbox:
         return None
 
     def environment(self) -> dict[str, str]:
-        """The variables that point every command at this sandbox, and at nothing else."""
+        """The variables that point every command at this sandbox."""
+        return {variable(name): value for name, value in self._values().items()}
+
+    def exports(self) -> dict[str, str]:
+        """`environment`, for a shell that may have a real deployment's settings too, or its `.env`."""
+        values = self._values() | {name: Settings.model_fields[name].default for name in _RESET}
+        return self.environment() | dict.fromkeys(map(variable, _RESET), "") | {SANDBOX_VALUES: json.dumps(values)}
+
+    def settings(self, **changes: Any) -> Settings:
+        """Settings that read nothing from the environment, so that whoever holds them can only reach the sandbox."""
+        return isolated_settings(**self._values() | changes)
+
+    def _values(self) -> dict[str, str]:
         if self.stopped():
             raise PlatformError("The sandbox is not running. Start it with `cache-platform sandbox up`.")
         address = {name: f"{HOST}:{port}" for name, port in self.ports.items()}
         # Each override is spelt out, so that none is left over from a real deployment's `.env`.
-        values = {
+        return {
             "env": ENV,
             "data_dir": str(self.home / "data"),
             "cassandra_hosts": address["cassandra"],
@@ -106,12 +124,6 @@ class Sandbox:
             "dialcode_api_token": DIALCODE_TOKEN,
             "encryption_key": ENCRYPTION_KEY,
         }
-        return {variable(name): value for name, value in values.items()}
-
-    def settings(self, **changes: Any) -> Settings:
-        """Settings that read nothing from the environment, so that whoever holds them can only reach the sandbox."""
-        values = {name.removeprefix(variable("")).lower(): value for name, value in self.environment().items()}
-        return isolated_settings(**values | changes)
 
     def _read(self) -> dict[str, Any]:
         file = self.home / "state.json"

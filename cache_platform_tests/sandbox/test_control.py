@@ -1,12 +1,16 @@
 import json
+import re
 import subprocess
 import sys
 
 import pytest
+from dagster._core.secrets.env_file import get_env_var_dict
+from dagster._utils.env import environ
 
 from cache_platform.errors import PlatformError
 from cache_platform.sandbox.control import Sandbox, answers
 from cache_platform.sandbox.sample_users import SampleUsers
+from cache_platform.settings import Settings, load_settings, unknown_variables, variable
 from cache_platform_tests.world import eventually
 
 
@@ -53,6 +57,25 @@ def test_the_sandboxs_settings_ignore_a_real_deployments(sandbox, monkeypatch):
         [f"127.0.0.1:{sandbox.ports['cassandra']}"],
         None,
     )
+
+
+@pytest.mark.parametrize("copied_over", [False, True], ids=["by a command", "by Dagster"])
+def test_a_shell_that_is_pointed_at_the_sandbox_takes_no_server_from_an_env_file(
+    sandbox, monkeypatch, tmp_path, copied_over
+):
+    real = dict.fromkeys(Settings.model_fields.keys() - {"report_password"}, "real")
+    harmless = {"erasure_days", "user_source", "time_zone", "tls_ca_file", "kafka_sasl_mechanism", "profile_producers"}
+    harmless |= {name for name in real if re.search("per_second|concurrency|shards|upstream", name)}
+    lines = [f"{variable(name)}=real" for name in real.keys() - harmless]
+    (tmp_path / ".env").write_text("\n".join([*lines, "CACHE_PLATFORM_REPORT_PASSWORD=mine"]))
+    monkeypatch.setenv("CACHE_PLATFORM_WEBHOOK_URL", "exported earlier")
+    for name, value in sandbox.exports().items():
+        monkeypatch.setenv(name, value)
+    with environ(get_env_var_dict(str(tmp_path)) if copied_over else {}):
+        assert load_settings() == sandbox.settings(report_password="mine")
+        assert unknown_variables() == {}
+    monkeypatch.setenv("CACHE_PLATFORM_ENV", "chosen later")
+    assert load_settings().env == "chosen later"
 
 
 def test_sample_data_is_repeatable_and_of_the_stated_shape():
