@@ -3,6 +3,7 @@
 import tempfile
 
 from benchmarks.bare import bare_scan
+from benchmarks.harness import Round, middle, spread
 from cache_platform.sandbox.sample_courses import COURSE_ORG, SampleCourses, batch_id
 from cache_platform.sandbox.seed import seed_courses
 
@@ -24,14 +25,19 @@ def reports(bench):
         with tempfile.TemporaryDirectory() as out:
             return bench.run("report", kind, *batches, "--org", COURSE_ORG, "--out", out, report_password="bench")
 
-    one = report("progress", "--batch", batch_id(0))  # first, so that Cassandra is warm for the pair below
-    bare, timed = bare_scan(bench, SCANS), report("progress", "--all")
-    times = timed.seconds / bare
+    one = report("progress", "--batch", batch_id(0))  # first, so that Cassandra is warm for the pairs below
+    rounds = []
+    for _ in range(bench.rounds):
+        bare, timed = bare_scan(bench, SCANS), report("progress", "--all")
+        rounds.append(Round(bare, timed, bare / timed.seconds))
+        print(f"  bare {bare:.1f} s; report {timed}", flush=True)
+    bare, timed, share = middle(rounds)
+    times = [one._replace(ratio=1 / one.ratio) for one in rounds]
     bench.report(
         "`report progress --all`",
-        f"{timed}: {times:.2f}x a bare scan of {bare:.1f} s",
+        f"{timed}: {1 / share:.2f}x a bare scan of {bare:.1f} s ({spread(times, '{:.2f}x')})",
         "at most 2x, under 2 GB",
-        min(2 / times, 2048 / timed.megabytes),
+        min(2 * share, 2048 / timed.megabytes),
     )
     bench.report("`report progress`, one batch", str(one))
     for kind in ("userinfo", "response"):
