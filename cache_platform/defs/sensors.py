@@ -35,8 +35,10 @@ def _why_not_yet(context: dg.SensorEvaluationContext, runs: Sequence[dg.RunRecor
     if not runs:
         return None
     last, age = runs[0].dagster_run, time.time() - runs[0].update_timestamp.timestamp()
-    patience = {_Status.QUEUED: float("inf"), _Status.STARTED: LEASING_SECONDS}.get(last.status, STARTING_SECONDS)
-    if not last.is_finished and age < patience:
+    patience = {_Status.QUEUED: float("inf"), _Status.STARTED: LEASING_SECONDS}
+    if context.instance.run_monitoring_enabled:  # a pod can take minutes, and each would be replaced before it came
+        patience[_Status.STARTING] = context.instance.run_monitoring_start_timeout_seconds
+    if not last.is_finished and age < patience.get(last.status, STARTING_SECONDS):
         return "A run is starting."
     failures = len(list(takewhile(lambda run: run.dagster_run.status == _Status.FAILURE, runs)))
     if failures and age < (backoff := min(2.5 * 2**failures, LONGEST_BACKOFF)):

@@ -18,8 +18,9 @@ from cache_platform.sandbox.sample_events import graph_event
 
 
 @pytest.fixture
-def instance(world, monkeypatch):
+def instance(world, monkeypatch, request):
     (home := world.folder / "dagster").mkdir()
+    (home / "dagster.yaml").write_text(getattr(request, "param", ""))
     monkeypatch.setenv("DAGSTER_HOME", str(home))
     with dg.DagsterInstance.get() as instance:
         yield instance
@@ -104,6 +105,15 @@ def test_a_killed_run_is_replaced_and_a_failed_one_is_backed_off_from(world, ins
     for _ in range(5):
         sensor_run(instance, dg.DagsterRunStatus.FAILURE)
     assert "The last 5 run(s) failed" in tick("content_events").skip_message
+
+
+@pytest.mark.parametrize("instance", ["run_monitoring: {enabled: true, start_timeout_seconds: 300}"], indirect=True)
+def test_a_slow_pod_gets_as_long_to_start_as_dagster_gives_it(world, instance, tick, monkeypatch):
+    world.graph(graph_event("a", {"x": 1}))
+    sensor_run(instance, dg.DagsterRunStatus.STARTING)
+    for seconds, asks in ((280, 0), (301, 1)):
+        monkeypatch.setattr(sensors, "time", SimpleNamespace(time=lambda seconds=seconds: time.time() + seconds))
+        assert len(tick("content_events").run_requests) == asks
 
 
 def test_keeps_up_fails_for_a_stalled_updater(world, tick):
