@@ -1,10 +1,22 @@
-# Values for Dagster's own Helm chart. The Secret `cache-platform` holds the settings and those of cluster.env.
-# Each run gets a pod. Celery's workers, if you want them, are a Deployment of the same image: see docs/operations.md.
+# Values for Dagster's own Helm chart, installed under the name `dagster`. Each run gets a pod. Make two Secrets first:
+#   `cache-platform`, with the settings and those of cluster.env;
+#   `dagster-postgresql-secret`, with the database's password under `postgresql-password`.
+# Celery's workers, if you want them, are a Deployment of the same image: see docs/operations.md.
 telemetry:
   enabled: false
 
+# The chart does not read DAGSTER_POSTGRES_URL. Without this it would start a database of its own, with a known password.
+generatePostgresqlPasswordSecret: false
+postgresql:
+  enabled: false
+  postgresqlHost: postgres.example
+  postgresqlUsername: dagster
+  postgresqlDatabase: dagster
+  postgresqlScheme: postgresql+psycopg2 # the driver that the image has; SQLAlchemy's default is another
+
 dagster-user-deployments:
   enabled: true
+  includeInstance: true # so that `cache-platform` commands run in this pod, and show in the UI
   deployments:
     - name: cache-platform
       image:

@@ -31,7 +31,8 @@ def step_outputs(context: dg.InitResourceContext) -> dg.IOManager:
 
 def rebuild_executor() -> dg.ExecutorDefinition:
     """Celery's workers share a rebuild's shards where a broker is set. All other work stays in the run's process."""
-    if not os.environ.get(variable("celery_broker_url")):
+    # Dagster reads the variable itself, but `sandbox env` may have overruled it.
+    if not (os.environ.get(variable("celery_broker_url")) and load_settings().celery_broker_url):
         return dg.in_process_executor
     from dagster_celery import celery_executor  # of the `cluster` extra
 
