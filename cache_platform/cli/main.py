@@ -28,8 +28,15 @@ app.add_typer(streams.dead_letters, name="dead-letters")
 app.add_typer(sandbox.app, name="sandbox")
 
 
+def _hang_up(*_: object) -> None:
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the shell and the terminal each send one
+    raise KeyboardInterrupt
+
+
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that leases are given up and servers stopped
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # not under nohup
+        signal.signal(signal.SIGHUP, _hang_up)
     sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
     gc.set_threshold(1_000_000)  # importing Dagster makes half a million objects, and none is garbage
     atexit.register(gc.freeze)  # nor is it worth sifting them on the way out

@@ -16,7 +16,7 @@ from cache_platform.errors import PlatformError
 from cache_platform.sandbox.control import Sandbox, answers, free_ports
 from cache_platform.sandbox.sample_courses import COURSE_ORG, batch_id
 from cache_platform.sandbox.seed import seed
-from cache_platform.sandbox.servers import HOST
+from cache_platform.sandbox.servers import HOST, USUAL
 from cache_platform.sandbox.traffic import send_traffic
 from cache_platform.settings import PREFIX, variable
 
@@ -30,8 +30,9 @@ def run_demo(port: int | None) -> None:
     if port and answers(port):
         raise PlatformError(f"Port {port} is taken.")
     with ExitStack() as running, suppress(KeyboardInterrupt):
-        print("Starting Cassandra, Kafka and Redis.")
-        running.callback(sandbox.down, sandbox.stopped())
+        ours = sandbox.stopped()
+        print("Starting Cassandra, Kafka and Redis." if ours else "Using the sandbox that is running.")
+        running.callback(sandbox.down, ours)
         sandbox.up()
         if not (sandbox.home / "seeded").exists():
             print(f"Seeding {USERS:,} users.")
@@ -50,8 +51,10 @@ def run_demo(port: int | None) -> None:
         _wait_for(ui, port, home)
         print(f"\nThe userinfo zip's password is `{PASSWORD}`. To run commands against this demo, in another terminal:")
         programs, history = shlex.quote(str(Path(sys.executable).parent)), shlex.quote(str(home))
-        print(f'  export PATH={programs}:"$PATH" DAGSTER_HOME={history}; eval "$(cache-platform sandbox env)"')
-        print(f"\nThe Dagster UI is at http://{HOST}:{port}  (Ctrl-C stops everything)")
+        print(f'  export PATH={programs}:"$PATH" DAGSTER_HOME={history} {variable("report_password")}={PASSWORD}')
+        print('  eval "$(cache-platform sandbox env)"')
+        stops = "everything" if len(ours) == len(USUAL) else "it; `cache-platform sandbox down` stops the servers"
+        print(f"\nThe Dagster UI is at http://{HOST}:{port}  (Ctrl-C stops {stops})")
         ui.wait()
         raise PlatformError(f"Dagster stopped. See {home / 'dagster.log'}.")
 

@@ -1,6 +1,7 @@
 """Runs are killed at random moments under traffic, and the caches must end as a simple model says."""
 
 import random
+import signal
 import time
 
 import pytest
@@ -80,3 +81,13 @@ def test_killed_runs_lose_nothing(world, attempts):
     world.users_db.flushall()  # so the tables must have it all too
     world.run("restore")
     model.assert_holds()
+
+
+def test_a_closed_terminal_ends_a_command_as_ctrl_c_does(world):
+    world.graph()
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may themselves run under nohup
+    process, lease = world.start("sync", "content", "--follow"), "cache-platform:lease:updater:content"
+    signal.signal(signal.SIGHUP, before)
+    eventually(lambda: world.content_db.exists(lease))
+    process.send_signal(signal.SIGHUP)
+    assert process.wait(60) == 130
