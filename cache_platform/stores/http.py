@@ -67,12 +67,23 @@ class Api(Generic[Answer]):
             reraise=True,
         )
 
+        async def call(path: str) -> Answer:
+            try:  # tenacity would add a third to the cost of each call, so it sees only those that fail
+                return await self._call(path, timeout)
+            except CallFailedError as first:
+                failure = first
+            async for attempt in retrying.copy():
+                with attempt:
+                    if attempt.retry_state.attempt_number == 1:
+                        raise failure
+                    answer = await self._call(path, timeout)
+            return answer
+
         async def work() -> None:
             nonlocal failures_in_a_row
-            call = retrying.wraps(self._call)
             for path in waiting:
                 try:
-                    answers[path], failures_in_a_row = await call(path, timeout), 0
+                    answers[path], failures_in_a_row = await call(path), 0
                 except CallFailedError as error:
                     answers[path], failures_in_a_row = error, failures_in_a_row + 1
                 if failures_in_a_row >= 8:
