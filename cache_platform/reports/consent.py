@@ -30,7 +30,7 @@ class Consents(NamedTuple):
     """Each gives its rows for some learners."""
 
     given: _Finder  # what they have told one organisation
-    deleted: _Finder  # the user table misses a deletion whose event is late or lost, and the API never tells of one
+    statuses: _Finder  # the user table misses a deletion whose event is late or lost, and the API never tells of one
 
 
 @contextmanager
@@ -39,9 +39,9 @@ def consents_to(connections: Connections, org: str, learners: int) -> Iterator[C
     few = UserTables(connections.root).base.rows * SCAN_ABOVE_SHARE
     with (
         _finder(consent_table(connections), "user_id", pl.col("consumer_id") == org, learners <= few) as given,
-        _finder(status_table(connections), "id", is_deleted, learners <= 3 * few) as deleted,  # a longer scan
+        _finder(status_table(connections), "id", pl.lit(True), learners <= 3 * few) as statuses,  # a longer scan
     ):
-        yield Consents(given, deleted)
+        yield Consents(given, statuses)
 
 
 @contextmanager
@@ -75,7 +75,10 @@ def with_consent(connections: Connections, learners: pl.DataFrame, org: str, con
         .then(pl.lit("consent expired"))
     )
     rows = rows.join(people, on="userid", how="left").with_columns(left_out=reason)
-    deleted = consents.deleted(rows.filter(pl.col("left_out").is_null())["userid"])["id"]
+    staying = rows.filter(pl.col("left_out").is_null())["userid"]
+    now = consents.statuses(staying)
+    gone = staying.filter(staying.is_in(people["userid"].implode()) & ~staying.is_in(now["id"].implode()))
+    deleted = pl.concat([gone, now.filter(is_deleted)["id"]])
     rows = rows.with_columns(
         left_out=pl.when(pl.col("userid").is_in(deleted.implode())).then(pl.lit("deleted")).otherwise("left_out")
     )

@@ -45,6 +45,7 @@ PAGES_AT_ONCE = 5
 LANES = 4  # spans of the ring that are read at once
 KEYS_PER_QUERY = 100
 QUERIES_IN_FLIGHT = 8  # Cassandra reads all their keys at once, and its other clients queue behind them
+TIMES = -62_135_510_400_000, 253_402_128_000_000  # ms, of years 1 to 9999 in any zone; beyond, polars overflows
 MAX_KEY_BYTES = 65_535  # Cassandra refuses the whole query for one longer key
 
 Schema = Mapping[str, Any]
@@ -221,6 +222,8 @@ class TableReader:
         frame = pl.concat(pages, rechunk=True)
         if self._json:
             frame = frame.with_columns(pl.when(pl.col(c) != b"null").then(c) for c in self._json)
+        if self._times:
+            frame = frame.with_columns(pl.col(self._times).clip(*TIMES))
         return conformed(frame, self._wanted)
 
 

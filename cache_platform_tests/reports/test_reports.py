@@ -249,11 +249,26 @@ def test_consent_is_read_afresh_and_the_custodian_org_sees_nobody(world):
 
 
 @pytest.mark.parametrize("scan_above", [0, 100], ids=["users scanned", "users asked for by key"])
-def test_userinfo_leaves_out_a_deleted_user_whose_event_has_not_come(world, monkeypatch, scan_above):
+@pytest.mark.parametrize("how", ["status", "row"])
+def test_userinfo_leaves_out_a_deleted_user_whose_event_has_not_come(world, monkeypatch, scan_above, how):
     monkeypatch.setattr(consent, "SCAN_ABOVE_SHARE", scan_above)
-    world.change("a", status=2)
+    world.change("a", status=2) if how == "status" else world.remove("a")
     assert "2 deleted" in world.run("report", "userinfo", "--batch", "b1", "--org", "board", "--out", "out")
     assert len(report("userinfo")) == 1
+
+
+def test_a_time_that_no_calendar_holds_fails_no_report(world):
+    far = EVENING.timestamp() * 10**9  # nanoseconds, written as milliseconds
+    learner = {"userid": "a", "courseid": "c1", "batchid": "b1"}
+    world.put("user_enrolments", learner | {"enrolled_date": int(far), "completedon": -(2**63)})
+    world.put("assessment_aggregator", attempt("a", "q1", "a1", 1.0, 1.0) | {"last_attempted_on": int(far)})
+    given = {"user_id": "a", "consumer_id": "board", "object_id": "c1"}
+    world.put("user_consent", given | {"last_updated_on": int(far), "expiry": int(far)})
+    for kind in ("progress", "response", "userinfo"):
+        world.run("report", kind, "--batch", "b1", "--org", "board", "--out", "out")
+    assert report("progress")[1][15:17] == ["30/12/9999", "02/01/0001"]
+    assert "9999-12-30T05:30:00+05:30" in {row[8] for row in report("response")}
+    assert report("userinfo")[1][-1] == "30/12/9999"
 
 
 def test_a_report_is_of_the_table_that_its_own_run_built(world, monkeypatch):
