@@ -162,7 +162,10 @@ def _sandbox_over_file() -> dict[str, Any]:
 
     The environment cannot do that by itself: an empty variable counts as unset, and Dagster copies `.env` over it.
     """
-    given, in_file = (source(Settings).env_vars for source in (EnvSettingsSource, DotEnvSettingsSource))
-    overridden = {key for key, value in in_file.items() if given.get(key, value) == value}
+    in_file = DotEnvSettingsSource(Settings, env_ignore_empty=False).env_vars
     values = json.loads(os.environ.get(SANDBOX_VALUES) or "{}")
-    return {name: value for name, value in values.items() if variable(name).lower() in overridden}
+    return {
+        name: value
+        for name, value in values.items()
+        if variable(name).lower() in in_file and variable(name) in os.environ
+    }

@@ -4,8 +4,6 @@ import subprocess
 import sys
 
 import pytest
-from dagster._core.secrets.env_file import get_env_var_dict
-from dagster._utils.env import environ
 
 from cache_platform.errors import PlatformError
 from cache_platform.sandbox.control import Sandbox, answers
@@ -59,23 +57,26 @@ def test_the_sandboxs_settings_ignore_a_real_deployments(sandbox, monkeypatch):
     )
 
 
-@pytest.mark.parametrize("copied_over", [False, True], ids=["by a command", "by Dagster"])
+@pytest.mark.parametrize(("value", "copied"), [("real", None), ("real", "real"), ("", ""), ("edited", "real")])
 def test_a_shell_that_is_pointed_at_the_sandbox_takes_no_server_from_an_env_file(
-    sandbox, monkeypatch, tmp_path, copied_over
+    sandbox, monkeypatch, tmp_path, value, copied
 ):
-    real = dict.fromkeys(Settings.model_fields.keys() - {"report_password"}, "real")
-    harmless = {"erasure_days", "user_source", "time_zone", "tls_ca_file", "kafka_sasl_mechanism", "profile_producers"}
-    harmless |= {name for name in real if re.search("per_second|concurrency|shards|upstream", name)}
-    lines = [f"{variable(name)}=real" for name in real.keys() - harmless]
-    (tmp_path / ".env").write_text("\n".join([*lines, "CACHE_PLATFORM_REPORT_PASSWORD=mine"]))
+    """`copied` is what Dagster put in the environment as it started."""
+    harmless = "report_|erasure|user_source|time_zone|tls_ca|sasl|producers|per_second|concurrency|shards|upstream"
+    names = [variable(name) for name in Settings.model_fields if not re.search(harmless, name)]
+    (tmp_path / ".env").write_text("".join(f"{n}={value}\n" for n in names) + "CACHE_PLATFORM_REPORT_PASSWORD=mine")
     monkeypatch.setenv("CACHE_PLATFORM_WEBHOOK_URL", "exported earlier")
-    for name, value in sandbox.exports().items():
-        monkeypatch.setenv(name, value)
-    with environ(get_env_var_dict(str(tmp_path)) if copied_over else {}):
-        assert load_settings() == sandbox.settings(report_password="mine")
-        assert unknown_variables() == {}
-    monkeypatch.setenv("CACHE_PLATFORM_ENV", "chosen later")
-    assert load_settings().env == "chosen later"
+    for name, text in (sandbox.exports() | ({} if copied is None else dict.fromkeys(names, copied))).items():
+        monkeypatch.setenv(name, text)
+    assert load_settings() == sandbox.settings(report_password="mine")
+    assert unknown_variables() == {}
+
+
+def test_what_is_exported_after_the_sandboxs_settings_stands(sandbox, monkeypatch):
+    monkeypatch.setenv("CACHE_PLATFORM_WEBHOOK_URL", "exported earlier")
+    for name, text in (sandbox.exports() | {"CACHE_PLATFORM_ENV": "later"}).items():
+        monkeypatch.setenv(name, text)
+    assert load_settings() == sandbox.settings(env="later")
 
 
 def test_sample_data_is_repeatable_and_of_the_stated_shape():
