@@ -13,7 +13,8 @@ from cache_platform.settings import load_settings
 from cache_platform.users.fields import CACHED
 
 COMPLETE = "has_every_table_entry"
-UNKNOWN = "The table is empty, so completeness is unknown."
+UNKNOWN = "completeness is unknown"
+EMPTY, LEFT_OUT = f"The table is empty, so {UNKNOWN}.", f"No Redis is set for this cache, so {UNKNOWN}."
 
 
 def _cache_asset(name: str, group: str, description: str, columns: dict[str, tuple[Any, str]]) -> dg.AssetsDefinition:
@@ -30,6 +31,10 @@ def _cache_asset(name: str, group: str, description: str, columns: dict[str, tup
         check_specs=[complete],
     )
     def cache(connections: Connected) -> Iterator[Any]:
+        if name not in chosen_caches(connections.settings):
+            yield dg.MaterializeResult(metadata={"note": "Not filled: no Redis is set for this cache."})
+            yield unknown(COMPLETE, LEFT_OUT)
+            return
         store, began = store_of(connections, name), time.time()
         written = store.restore()
         yield dg.MaterializeResult(metadata=metadata.rate(written, began))
@@ -39,15 +44,20 @@ def _cache_asset(name: str, group: str, description: str, columns: dict[str, tup
 
 
 def cache_checks(cache: str | None, name: str) -> set[dg.AssetCheckKey]:
-    names = [cache] if cache else chosen_caches(load_settings())
+    settings = load_settings()
+    if cache:
+        settings.redis_address(CACHES[cache])  # one that is asked for by name must not be passed over
+    names = [cache] if cache else chosen_caches(settings)
     return {dg.AssetCheckKey(dg.AssetKey(f"{CACHES[chosen]}_cache"), name) for chosen in names}
+
+
+def unknown(check: str, why: str) -> dg.AssetCheckResult:
+    return dg.AssetCheckResult(check_name=check, passed=False, severity=dg.AssetCheckSeverity.WARN, description=why)
 
 
 def completeness(entries: int, missing: int, examples: list[str]) -> dg.AssetCheckResult:
     if not entries:
-        return dg.AssetCheckResult(
-            check_name=COMPLETE, passed=False, severity=dg.AssetCheckSeverity.WARN, description=UNKNOWN
-        )
+        return unknown(COMPLETE, EMPTY)
     return dg.AssetCheckResult(
         check_name=COMPLETE,
         passed=not missing,

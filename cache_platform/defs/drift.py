@@ -8,7 +8,7 @@ import dagster as dg
 from pydantic import Field
 
 from cache_platform.defs import metadata
-from cache_platform.defs.caches import UNKNOWN
+from cache_platform.defs.caches import EMPTY, LEFT_OUT, unknown
 from cache_platform.defs.resources import Connected
 from cache_platform.defs.users import Confirmation
 from cache_platform.drift import Difference, Findings
@@ -29,6 +29,8 @@ def _drift_check(name: str, sampled: bool) -> dg.AssetChecksDefinition:
         asset=f"{caches.CACHES[name]}_cache", name=SAMPLED if sampled else FULL, description=f"{which} {against}."
     )
     def check(connections: Connected) -> dg.AssetCheckResult:
+        if name not in caches.chosen_caches(connections.settings):
+            return unknown(SAMPLED if sampled else FULL, LEFT_OUT)
         findings = caches.check(caches.store_of(connections, name), sampled)
         with closing(findings.ids):
             return verdict(name, findings, sampled)
@@ -37,10 +39,12 @@ def _drift_check(name: str, sampled: bool) -> dg.AssetChecksDefinition:
 
 
 def verdict(name: str, findings: Findings, sampled: bool = False, advice: str = "") -> dg.AssetCheckResult:
-    unknown = findings.table_is_empty and name != "users"  # users have a source to compare the cache with
+    is_unknown = findings.table_is_empty and name != "users"  # users have a source to compare the cache with
     said = f"{findings.drifted:,} of {findings.compared:,} entries differ."
     if findings.table_is_empty:
-        said += f" {UNKNOWN}" if unknown else " There is no table yet, so the cache was compared with the source alone."
+        said += (
+            f" {EMPTY}" if is_unknown else " There is no table yet, so the cache was compared with the source alone."
+        )
     facts: dict[str, Any] = {
         "compared": findings.compared,
         "drifted": findings.drifted,
@@ -52,11 +56,11 @@ def verdict(name: str, findings: Findings, sampled: bool = False, advice: str = 
     return dg.AssetCheckResult(
         asset_key=f"{caches.CACHES[name]}_cache",
         check_name=SAMPLED if sampled else FULL,
-        passed=not findings.drifted and not unknown,
+        passed=not findings.drifted and not is_unknown,
         severity=dg.AssetCheckSeverity.ERROR if findings.drifted else dg.AssetCheckSeverity.WARN,
         description=said + advice,
         metadata=facts
-        | ({} if unknown else {"completeness": findings.completeness})
+        | ({} if is_unknown else {"completeness": findings.completeness})
         | ({"file": dg.MetadataValue.path(str(findings.file))} if findings.file else {}),
     )
 

@@ -8,7 +8,9 @@ import dagster as dg
 from cache_platform.defs import caches, content, drift, reports, streams, users
 from cache_platform.defs.history import prune_runs
 from cache_platform.defs.resources import Connected, rebuild_executor
+from cache_platform.operations.caches import chosen_caches
 from cache_platform.operations.upkeep import HISTORY, upkeep
+from cache_platform.settings import load_settings
 
 _USER_ASSETS = [users.locations, users.organisations, users.user_metadata, caches.user_cache]
 _CACHE_ASSETS = [caches.user_cache, caches.content_cache, caches.dialcode_cache]
@@ -89,11 +91,16 @@ def _samples_of_configured_caches(_: dg.ScheduleEvaluationContext) -> dg.RunRequ
     return dg.RunRequest(asset_selection=[], asset_check_keys=list(caches.cache_checks(None, drift.SAMPLED)))
 
 
+def _rebuild_if_users_are_kept(_: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+    kept = "users" in chosen_caches(load_settings())
+    return dg.RunRequest() if kept else dg.SkipReason("No Redis is set for the user cache.")
+
+
 def schedules(running: bool) -> list[dg.ScheduleDefinition]:
     """Times are India's, where the night is quiet. None is on the hour in UTC, when the updaters change runs."""
     status = dg.DefaultScheduleStatus.RUNNING if running else dg.DefaultScheduleStatus.STOPPED
     times: list[tuple[str, Any, str, Any]] = [
-        ("nightly_rebuild", rebuild_users, "0 1 * * *", None),
+        ("nightly_rebuild", rebuild_users, "0 1 * * *", _rebuild_if_users_are_kept),
         ("nightly_fold", fold_logs, "0 3 * * *", None),
         ("nightly_upkeep", upkeep_job, "0 4 * * *", None),
         ("hourly_sample_check", check_samples, "15 * * * *", _samples_of_configured_caches),

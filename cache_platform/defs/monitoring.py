@@ -1,6 +1,7 @@
 """Two sensors that tell the outside world how things stand: a Prometheus file, and a webhook."""
 
 import json
+import ssl
 import time
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -9,13 +10,15 @@ from typing import Any
 import dagster as dg
 import requests
 from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecordStatus as Record
+from requests.adapters import HTTPAdapter
+from requests.exceptions import SSLError
 
 from cache_platform.defs.caches import UNKNOWN
 from cache_platform.defs.jobs import JOB_NAMES
 from cache_platform.defs.resources import Connected
 from cache_platform.errors import OutageError, PlatformError
 from cache_platform.operations.metrics import stream_states, write_metrics
-from cache_platform.settings import variable
+from cache_platform.settings import Settings, variable
 from cache_platform.streams.status import LONGEST_WAIT
 
 REMIND_SECONDS = 3600
@@ -94,7 +97,7 @@ def monitoring_sensors(
         outages, unread = _outages(connections, told.get("outages", {}), now)
         lines += unread
         if lines:
-            _post(connections.settings.need("webhook_url"), lines)
+            _post(connections.settings, lines)
         # The cursor moves only after the call, so an alert is late rather than lost. The minute allows for clocks.
         told = {"at": now - 60, "runs": [run.run_id for run in runs], "checks": list(failing), "outages": outages}
         context.update_cursor(json.dumps(told))
@@ -103,10 +106,18 @@ def monitoring_sensors(
     return [metrics_file, alerts]
 
 
-def _post(url: str, lines: list[str]) -> None:
+def _post(settings: Settings, lines: list[str]) -> None:
+    trusted = ssl.create_default_context()
+    if settings.tls_ca_file:  # besides the usual ones, since a webhook is often a public service
+        trusted.load_verify_locations(settings.tls_ca_file)
+    (adapter := HTTPAdapter()).init_poolmanager(1, 1, ssl_context=trusted)
     try:
-        requests.post(url, json={"text": "\n".join(["cache-platform:", *lines])}, timeout=10).raise_for_status()
+        with requests.Session() as session:
+            session.mount("https://", adapter)
+            alert = {"text": "\n".join(["cache-platform:", *lines])}
+            session.post(settings.need("webhook_url"), json=alert, timeout=10).raise_for_status()
         return
     except requests.RequestException as error:
         cause = type(error).__name__  # its text has the URL, which is a secret
-    raise OutageError(f"The webhook did not take the alert ({cause}). Check {variable('webhook_url')}.")
+        suspect = variable("tls_ca_file" if isinstance(error, SSLError) else "webhook_url")
+    raise OutageError(f"The webhook did not take the alert ({cause}). Check {suspect}.")

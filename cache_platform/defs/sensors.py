@@ -64,6 +64,8 @@ def stream_sensor(stream: str, default_status: dg.DefaultSensorStatus) -> dg.Sen
         description="Compares the topic's end with the checkpoint, and asks for the current hour when they differ.",
     )
     def sensor(context: dg.SensorEvaluationContext, connections: Connected) -> dg.SensorResult:
+        if stream not in caches.chosen_streams(connections.settings):
+            return dg.SensorResult(skip_reason="No Redis is set for this stream's cache.")
         updater = caches.UPDATERS[stream](connections)
         now = status(updater)
         checks = _news(context, [keeps_up(updater, now), lost_events(updater, now.latest)])

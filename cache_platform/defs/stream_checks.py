@@ -6,7 +6,7 @@ from typing import Any
 import dagster as dg
 
 from cache_platform.defs.resources import Connected
-from cache_platform.operations.caches import UPDATERS
+from cache_platform.operations.caches import UPDATERS, streams_in_use
 from cache_platform.streams.journal import Entry
 from cache_platform.streams.status import LONGEST_WAIT, Status, overdue, status, unmended_gap
 from cache_platform.streams.updater import Updater
@@ -46,7 +46,7 @@ def _stream_checks(stream: str) -> dg.AssetChecksDefinition:
         can_subset=True,
     )
     def checks(context: dg.AssetCheckExecutionContext, connections: Connected) -> Iterator[dg.AssetCheckResult]:
-        if UPDATERS[stream].is_configured(connections.settings):  # with no Kafka they are skipped
+        if stream in streams_in_use(connections.settings):  # else they are skipped
             updater = UPDATERS[stream](connections)
             now, selected = status(updater), {key.name for key in context.selected_asset_check_keys}
             results = keeps_up(updater, now), lost_events(updater, now.latest)

@@ -42,6 +42,11 @@ def chosen_streams(settings: Settings) -> list[str]:
     return [name for name, updater in UPDATERS.items() if updater.caches[0] in stems]
 
 
+def streams_in_use(settings: Settings) -> list[str]:
+    """Those that have their Kafka too."""
+    return [name for name in chosen_streams(settings) if UPDATERS[name].is_configured(settings)]
+
+
 def check(store: Store, sampled: bool = False) -> Findings:
     return user_drift.check(store, sampled) if isinstance(store, UserStore) else content_drift.check(store, sampled)
 

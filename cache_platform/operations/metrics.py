@@ -8,7 +8,7 @@ from polars.exceptions import PolarsError
 from prometheus_client import CollectorRegistry, Gauge, write_to_textfile
 
 from cache_platform.errors import PlatformError, writing_to
-from cache_platform.operations.caches import UPDATERS, chosen_streams
+from cache_platform.operations.caches import UPDATERS, streams_in_use
 from cache_platform.settings import variable
 from cache_platform.stores.connections import Connections
 from cache_platform.stores.folders import make_folder
@@ -37,10 +37,8 @@ class Backlog(NamedTuple):
 
 def stream_states(connections: Connections) -> dict[str, Backlog | PlatformError]:
     """Of each stream that is in use: its backlog, or why that cannot be read."""
-    settings, states = connections.settings, dict[str, Backlog | PlatformError]()
-    for stream in chosen_streams(settings):
-        if not UPDATERS[stream].is_configured(settings):
-            continue
+    states = dict[str, Backlog | PlatformError]()
+    for stream in streams_in_use(connections.settings):
         try:
             now = status(updater := UPDATERS[stream](connections))
             states[stream] = Backlog(now.lag, overdue(updater, now), updater.has_work_left())

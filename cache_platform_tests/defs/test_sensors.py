@@ -1,4 +1,5 @@
 import json
+import ssl
 import threading
 import time
 from datetime import UTC, datetime, timedelta
@@ -14,6 +15,7 @@ from cache_platform.definitions import defs
 from cache_platform.defs import monitoring, sensors
 from cache_platform.defs.streams import partition_key
 from cache_platform.errors import OutageError
+from cache_platform.sandbox.certificates import certificates
 from cache_platform.sandbox.sample_events import graph_event
 
 
@@ -54,7 +56,7 @@ def metrics(world, tick):
 
 
 @pytest.fixture
-def posts(world):
+def posts(world, request):
     posts = []
 
     class Hook(BaseHTTPRequestHandler):
@@ -64,8 +66,12 @@ def posts(world):
             self.end_headers()
 
     with HTTPServer(("127.0.0.1", 0), Hook) as server:
+        if (scheme := getattr(request, "param", "http")) == "https":
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.load_cert_chain(certificates(world.folder) / "server.pem")
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        world.set(webhook_url=f"http://127.0.0.1:{server.server_port}")
+        world.set(webhook_url=f"{scheme}://127.0.0.1:{server.server_port}")
         yield posts
         server.shutdown()
 
@@ -166,7 +172,7 @@ def test_a_cache_is_restored_while_another_is_being_rebuilt_or_is_away(world, ti
 
 
 @pytest.mark.parametrize(("cache", "db"), [("user", 12), ("content", 5)])
-def test_the_scheduled_work_leaves_out_a_cache_that_has_no_redis(world, cache, db):
+def test_the_scheduled_work_leaves_out_a_cache_that_has_no_redis(world, instance, tick, cache, db):
     world.set(redis_url=None, user_redis_url=None, content_redis_url=None, dialcode_redis_url=None)
     world.set(**{f"{cache}_redis_url": f"redis://127.0.0.1:{world.sandbox.ports['redis']}/{db}"})
     (world.data_dir / "reports").mkdir(parents=True)
@@ -175,6 +181,14 @@ def test_the_scheduled_work_leaves_out_a_cache_that_has_no_redis(world, cache, d
         defs.resolve_schedule_def("hourly_sample_check").evaluate_tick(dg.build_schedule_context()).run_requests
     )
     assert request.asset_check_keys == [dg.AssetCheckKey(dg.AssetKey(f"{cache}_cache"), "sample_has_no_drift")]
+    nightly = defs.resolve_schedule_def("nightly_rebuild").evaluate_tick(dg.build_schedule_context())
+    assert len(nightly.run_requests) == (cache == "user")
+    other = "content" if cache == "user" else "users"
+    assert "No Redis is set" in tick(f"{other}_events").skip_message
+    assert "REDIS_URL is not set" in world.fail("restore", other)
+    for job in ("restore_caches", "check_caches"):  # whole, as the UI runs them
+        checks = defs.resolve_job_def(job).execute_in_process(instance=instance).get_asset_check_evaluations()
+        assert sum("No Redis is set" in check.description for check in checks) == 2
 
 
 def test_failures_reach_the_webhook_once_and_the_metrics_file(world, instance, tick, posts, metrics):
@@ -198,6 +212,16 @@ def test_failures_reach_the_webhook_once_and_the_metrics_file(world, instance, t
     assert values["lag_events", "content"] == values["dead_letters", "content"] == 1
     assert values["completeness_ratio", "user_cache", "has_no_drift"] == 0.5
     assert values["last_success_timestamp_seconds", "rebuild_users"] > 0
+
+
+@pytest.mark.parametrize("posts", ["https"], indirect=True)
+def test_a_webhook_may_have_its_certificate_from_our_own_authority(world, tick, posts):
+    world.fail("load", "content", "nothing.json")
+    with pytest.raises(OutageError, match="Check CACHE_PLATFORM_TLS_CA_FILE"):
+        tick("alerts")
+    world.set(tls_ca_file=certificates(world.folder) / "ca.pem")
+    tick("alerts")
+    assert "of load_export failed" in posts[0]
 
 
 def test_dial_codes_that_their_api_refuses_show_in_the_metrics(world, metrics):
