@@ -1,4 +1,5 @@
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from cache_platform.errors import PlatformError
 from cache_platform.sandbox.control import isolated_settings
 from cache_platform.settings import Settings, load_settings
+from cache_platform.stores.folders import data_dir
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -54,3 +56,9 @@ def test_a_bad_value_names_its_setting(monkeypatch, name, value):
     monkeypatch.setenv(f"CACHE_PLATFORM_{name}", value)
     with pytest.raises(PlatformError, match=name):
         load_settings()
+
+
+def test_s3_names_the_extra_that_it_needs(monkeypatch):
+    monkeypatch.setitem(sys.modules, "s3fs", None)
+    with pytest.raises(PlatformError, match="DATA_DIR is on S3, which needs the `cluster` extra"):
+        data_dir(isolated_settings(data_dir="s3://bucket/folder"))

@@ -6,6 +6,7 @@ import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import IO
 
@@ -26,6 +27,8 @@ def data_dir(settings: Settings) -> UPath:
 
 def folder_at(address: str, named_by: str) -> UPath:
     if address.startswith("s3://"):
+        if not find_spec("s3fs"):
+            raise PlatformError(f"{named_by} is on S3, which needs the `cluster` extra: pip install '.[cluster]'.")
         return UPath(address, use_listings_cache=False)  # other machines write there too
     if "://" in address:
         raise PlatformError(f"{named_by} must be a folder, or a URL like s3://bucket/folder.")
