@@ -94,6 +94,7 @@ def read_shard(connections: Connected, shard: rebuild.Shard) -> rebuild.Staged:
 def publish(config: Confirmation, connections: Connected, shards: list[rebuild.Staged]) -> Iterator[Any]:
     """Judge the shards' files, then commit them all at once or none."""
     store, staged = UserStore(connections), rebuild.combined(shards)
+    rebuild.require_unpublished(store.tables(), staged)
     incomplete, objection = rebuild.incompleteness(store, staged), rebuild.objection(store, staged)
     unsafe = None if config.confirm else objection
     users = staged.counts["source_rows"]

@@ -105,8 +105,9 @@ class Table:
         return File(name, size, len(frame), lowest, highest)
 
     def discard(self, staged: Iterable[File]) -> None:
-        for file in staged:
-            (self.folder / file.name).unlink(missing_ok=True)
+        """Those that have been committed after all stay."""
+        for name in {file.name for file in staged} - {file.name for file in self.files}:
+            (self.folder / name).unlink(missing_ok=True)
 
     def append(self, frame: pl.DataFrame, **marks: int) -> None:
         if len(frame) and "token" in self.schema:

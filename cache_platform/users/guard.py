@@ -11,7 +11,7 @@ from cache_platform.users.fields import APP_FIELDS, CACHED
 
 SAMPLE_SIZE = 2000
 LOSING_SHARE, LOSING_USERS = 0.05, 100
-CONFIRM = "If that is right, run `cache-platform rebuild --confirm`, or set `confirm` in the run's config."
+CONFIRM = "If that is right, run `cache-platform rebuild --confirm`, or set `confirm` in a new run's config."
 
 
 class Sample:

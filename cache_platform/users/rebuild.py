@@ -17,7 +17,7 @@ from cache_platform.errors import PlatformError, SupersededError
 from cache_platform.parallel import merged
 from cache_platform.progress import counting
 from cache_platform.stores.cassandra import LANES
-from cache_platform.stores.delta import File
+from cache_platform.stores.delta import File, Table
 from cache_platform.stores.ledger import Lease
 from cache_platform.stores.ring import RING, Span
 from cache_platform.stores.spill import IdSet
@@ -61,6 +61,9 @@ class Staged:
     losses: list[list[str]] = field(default_factory=list)
     sampled: int = 0
     cached_users: int = 0
+
+    def by_table(self, tables: UserTables) -> list[tuple[Table, list[File]]]:
+        return [(tables.base, self.files), (tables.log, self.gone_files), (tables.app, self.forget_files)]
 
     def add(self, other: "Staged") -> None:
         self.spans += other.spans
@@ -132,13 +135,20 @@ def combined(shards: list[Staged]) -> Staged:
     return whole
 
 
+def require_unpublished(tables: UserTables, staged: Staged) -> None:
+    """Dagster can run the last step again by itself, and by then these files may be the table's own."""
+    if tables.ticket >= staged.shard.ticket:
+        raise SupersededError("This rebuild or a later one has been published already. For another, run all the steps.")
+
+
 def incompleteness(store: UserStore, staged: Staged) -> str | None:
     """Why the staged files do not hold every source user exactly once, if they do not."""
-    spans, base = sorted(staged.spans), store.tables().base
+    spans, tables = sorted(staged.spans), store.tables()
     if [RING.after, *(span.last for span in spans)] != [*(span.after for span in spans), RING.last]:
         return "The scan did not cover the whole token ring."
-    present = [file for file in staged.files if (base.folder / file.name).exists()]
-    rows = base.scan(files=present).select(pl.len()).collect().item()
+    if not all((table.folder / file.name).exists() for table, files in staged.by_table(tables) for file in files):
+        return "Some of the scan's files are not in the data directory, as after a refusal. Run all the steps again."
+    rows = tables.base.scan(files=staged.files).select(pl.len()).collect().item()
     if not rows == staged.counts["distinct"] == staged.counts["source_rows"]:
         counts = f"{rows:,} rows, {staged.counts['distinct']:,} distinct"
         return f"The source gave {staged.counts['source_rows']:,} users, but the new table has {counts}."
@@ -157,8 +167,7 @@ def publish(store: UserStore, staged: Staged) -> None:
     lease.resume()
     with lease.kept(), store.ledger.rewriting().awaited():
         tables = store.tables()
-        if tables.ticket > shard.ticket:
-            raise SupersededError("A later rebuild has been published, so this one was dropped.")
+        require_unpublished(tables, staged)
         for table, files in ((tables.log, staged.gone_files), (tables.app, staged.forget_files)):
             if files:
                 table.commit(files)
@@ -167,10 +176,8 @@ def publish(store: UserStore, staged: Staged) -> None:
 
 
 def discard(store: UserStore, staged: Staged) -> None:
-    tables = store.tables()
-    tables.base.discard(staged.files)
-    tables.log.discard(staged.gone_files)
-    tables.app.discard(staged.forget_files)
+    for table, files in staged.by_table(store.tables()):
+        table.discard(files)
     Lease(store.cache.redis, "rebuild", staged.shard.lease).release()
 
 

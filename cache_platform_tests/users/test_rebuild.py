@@ -4,6 +4,8 @@ import time
 import polars as pl
 import pytest
 
+from cache_platform.defs.users import Confirmation, publish
+from cache_platform.errors import PlatformError
 from cache_platform.stores import cassandra
 from cache_platform.users import cassandra_source, rebuild
 from cache_platform_tests.world import eventually
@@ -275,3 +277,20 @@ def test_a_rebuild_keeps_to_the_lookups_that_it_planned_on(world):
     store.tables().organisations.replace([])  # as a second rebuild would from an empty keyspace, before it is refused
     rebuild.publish(store, rebuild.stage(store, shard))
     assert world.table()["u"]["orgname"] == "The board"
+
+
+@pytest.mark.parametrize("died", [False, True], ids=["published", "died between two commits"])
+def test_running_the_last_step_again_deletes_no_file_of_a_table(world, died):
+    for user in "uvw":
+        world.user(user)
+    world.run("rebuild")
+    world.remove("v", "w")  # enough to need `confirm`
+    staged = rebuild.stage(store := world.store(), *rebuild.plan(store))
+    if died:
+        store.tables().log.commit(staged.gone_files)
+    else:
+        rebuild.publish(store, staged)
+    for said in ("confirm", "Run all the steps again") if died else ("published already",):
+        with pytest.raises(PlatformError, match=said):
+            list(publish.compute_fn.decorated_fn(Confirmation(), world.connections(), [staged]))
+    assert set(world.table()) == {"u"}
