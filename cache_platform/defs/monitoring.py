@@ -1,13 +1,14 @@
 """Two sensors that tell the outside world how things stand: a Prometheus file, and a webhook."""
 
-import json
 import ssl
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
 import dagster as dg
+import msgspec
 import requests
 from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecordStatus as Record
 from requests.adapters import HTTPAdapter
@@ -23,6 +24,15 @@ from cache_platform.streams.status import LONGEST_WAIT
 
 REMIND_SECONDS = 3600
 _EVALUATED = {Record.SUCCEEDED, Record.FAILED}
+
+
+class _Told(msgspec.Struct):
+    """What the webhook has heard of."""
+
+    at: float
+    runs: list[str] = []
+    checks: list[int] = []
+    outages: dict[str, float] = {}
 
 
 def _latest_results(instance: dg.DagsterInstance, checks: Sequence[dg.AssetCheckKey]) -> Iterator[tuple[int, Any]]:
@@ -79,28 +89,28 @@ def monitoring_sensors(
     def alerts(context: dg.SensorEvaluationContext, connections: Connected) -> dg.SkipReason:
         if not connections.settings.webhook_url:
             return dg.SkipReason(f"{variable('webhook_url')} is not set.")
-        now, told = time.time(), json.loads(context.cursor or "{}")
-        since = datetime.fromtimestamp(told.get("at", now - 3600), UTC)
+        now, told = time.time(), _Told(at=time.time() - 3600)
+        with suppress(msgspec.DecodeError):  # a cursor can be reset or edited in the UI
+            told = msgspec.json.decode(context.cursor or "", type=_Told)
+        since = datetime.fromtimestamp(told.at, UTC)
         failed = context.instance.get_run_records(
             dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE], updated_after=since), limit=100
         )
         runs = [r.dagster_run for r in failed if r.dagster_run.job_name in (*JOB_NAMES, "__ASSET_JOB")]
-        lines = [
-            f"Run {run.run_id[:8]} of {run.job_name} failed." for run in runs if run.run_id not in told.get("runs", [])
-        ]
+        lines = [f"Run {run.run_id[:8]} of {run.job_name} failed." for run in runs if run.run_id not in told.runs]
         failing = {number: result for number, result in _latest_results(context.instance, checks) if not result.passed}
         lines += [
             f"{result.asset_key.to_user_string()} failed {result.check_name}. {result.description or ''}".strip()
             for number, result in failing.items()
-            if number not in told.get("checks", [])
+            if number not in told.checks
         ]
-        outages, unread = _outages(connections, told.get("outages", {}), now)
+        outages, unread = _outages(connections, told.outages, now)
         lines += unread
         if lines:
             _post(connections.settings, lines)
         # The cursor moves only after the call, so an alert is late rather than lost. The minute allows for clocks.
-        told = {"at": now - 60, "runs": [run.run_id for run in runs], "checks": list(failing), "outages": outages}
-        context.update_cursor(json.dumps(told))
+        told = _Told(now - 60, [run.run_id for run in runs], list(failing), outages)
+        context.update_cursor(msgspec.json.encode(told).decode())
         return dg.SkipReason(f"Sent {len(lines)} alert(s)." if lines else "Nothing has failed.")
 
     return [metrics_file, alerts]

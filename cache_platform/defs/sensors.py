@@ -1,6 +1,5 @@
 """The sensors decide, and the runs do the work. No sensor reads a message or moves a checkpoint."""
 
-import json
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -26,7 +25,7 @@ LEASING_SECONDS = 15  # the same for one that has started and holds no lease
 LONGEST_BACKOFF = 60
 RETRY_WORK_SECONDS = 300
 REBUILD_SECONDS = 3600  # between rebuilds for renames, since each loads the source
-REPORT_CHECKS_SECONDS = 3600  # while nothing changes
+URGENT = {"dagster/priority": "1"}  # else a backfill's hundreds of runs would go first
 _Status = dg.DagsterRunStatus
 
 
@@ -72,7 +71,7 @@ def stream_sensor(stream: str, default_status: dg.DefaultSensorStatus) -> dg.Sen
         if reason := _why_no_run(context, updater, now.lag + now.expired):
             return dg.SensorResult(skip_reason=reason, asset_events=checks)
         config = {"ops": {f"take_in_{stream}": {"config": {"mode": "until_quiet"}}}}
-        request = dg.RunRequest(partition_key=partition_key(datetime.now(UTC)), run_config=config)
+        request = dg.RunRequest(partition_key=partition_key(datetime.now(UTC)), run_config=config, tags=URGENT)
         return dg.SensorResult([request], asset_events=checks)
 
     return sensor
@@ -89,12 +88,11 @@ def _why_no_run(context: dg.SensorEvaluationContext, updater: Updater[Any], wait
 
 
 def _news(context: dg.SensorEvaluationContext, results: list[dg.AssetCheckResult]) -> list[Any]:
-    """A check is reported when its verdict changes, and now and then besides, so that the event log stays small."""
-    verdicts = [result.passed for result in results]
-    before, reported_at = json.loads(context.cursor or "[null, 0]")
-    if verdicts == before and time.time() < reported_at + REPORT_CHECKS_SECONDS:
+    """A check is reported when its verdict changes, and hourly besides, so that the event log stays small."""
+    told = f"{[result.passed for result in results]} in hour {time.time() // 3600:.0f}"
+    if told == context.cursor:
         return []
-    context.update_cursor(json.dumps([verdicts, time.time()]))
+    context.update_cursor(told)
     return [metadata.evaluation(result) for result in results]
 
 
@@ -124,7 +122,9 @@ def cache_sensor(default_status: dg.DefaultSensorStatus) -> dg.SensorDefinition:
         stores = [store for store in stores if not Lease(store.cache.redis, "rebuild").is_held()]
         if lost := [dg.AssetKey(f"{caches.CACHES[store.name]}_cache") for store in stores if store.needs_restore()]:
             checks = [dg.AssetCheckKey(key, COMPLETE) for key in lost]
-            request = dg.RunRequest(job_name=jobs.restore_caches.name, asset_selection=lost, asset_check_keys=checks)
+            request = dg.RunRequest(
+                job_name=jobs.restore_caches.name, asset_selection=lost, asset_check_keys=checks, tags=URGENT
+            )
         elif any(isinstance(s, UserStore) and s.ledger.number("rebuild_wanted") > s.tables().ticket for s in stores):
             request = dg.RunRequest(job_name=jobs.rebuild_users.name)
             runs = _runs_of(context, jobs.rebuild_users.name)

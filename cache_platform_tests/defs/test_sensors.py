@@ -32,10 +32,10 @@ def instance(world, monkeypatch, request):
 def tick(world, instance):
     cursors = {}
 
-    def tick(name):
+    def tick(name, edited_cursor=None):
         resources = {"connections": world.connections()}
         with dg.build_sensor_context(
-            instance, cursors.get(name), sensor_name=name, definitions=defs, resources=resources
+            instance, edited_cursor or cursors.get(name), sensor_name=name, definitions=defs, resources=resources
         ) as context:
             result = defs.resolve_sensor_def(name).evaluate_tick(context)
         cursors[name] = result.cursor
@@ -81,7 +81,8 @@ def sensor_run(instance, status):
     return instance.create_run_for_job(job, status=status, tags={"dagster/sensor_name": "content_events"}).run_id
 
 
-def test_an_idle_topic_starts_no_run_and_the_tick_says_why(world, tick):
+def test_an_idle_topic_starts_no_run_and_the_tick_says_why(world, tick, monkeypatch):
+    monkeypatch.setattr(sensors, "time", SimpleNamespace(time=lambda: 0))  # no new hour begins
     world.graph()
     first, second = tick("content_events"), tick("content_events")
     assert (first.run_requests, first.skip_message) == ([], f"Nothing new in {world.topics.graph}.")
@@ -97,6 +98,7 @@ def test_new_events_ask_for_the_current_hour_until_a_run_holds_the_lease(world, 
     for _ in range(2):  # asking moves nothing
         (request,) = tick("content_events").run_requests
         assert request.partition_key == partition_key(datetime.now(UTC))
+        assert int(request.tags["dagster/priority"]) > 0
     assert ContentUpdater(world.connections()).leases["content"].take()
     assert "A run is following" in tick("content_events").skip_message
 
@@ -120,6 +122,15 @@ def test_a_slow_pod_gets_as_long_to_start_as_dagster_gives_it(world, instance, t
     for seconds, asks in ((280, 0), (301, 1)):
         monkeypatch.setattr(sensors, "time", SimpleNamespace(time=lambda seconds=seconds: time.time() + seconds))
         assert len(tick("content_events").run_requests) == asks
+
+
+def test_a_cursor_that_was_edited_stops_no_sensor(world, tick, posts):
+    world.graph(graph_event("a", {"x": 1}))
+    world.fail("load", "content", "nothing.json")
+    for told, cursor in enumerate(("0", "{}", "earliest"), 1):
+        assert tick("content_events", cursor).run_requests
+        tick("alerts", cursor)
+        assert len(posts) == told
 
 
 def test_keeps_up_fails_for_a_stalled_updater(world, tick):
