@@ -21,7 +21,7 @@ dagster-user-deployments:
     - name: cache-platform
       image:
         repository: registry.example/cache-platform
-        tag: "0.1.14"
+        tag: "0.1.15"
         pullPolicy: IfNotPresent
       codeServerArgs: ["-m", "cache_platform.definitions"]
       port: 3030
