@@ -33,7 +33,7 @@ parser = argparse.ArgumentParser(
 )
 parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all but the last three")
 parser.add_argument("--users", type=int, default=1_000_000)
-parser.add_argument("--rounds", type=int, default=3, help="of the rebuild and of `sync`, each in turn with its peer")
+parser.add_argument("--rounds", type=int, default=3, help="of each part that takes turns with a peer")
 parser.add_argument("--home", type=Path, help="the sandbox's folder; its data is kept for the next run")
 parser.add_argument("--keep-running", action="store_true", help="leave the servers up")
 parser.add_argument("--publish", action="store_true", help="write the figures into docs/performance.md")
