@@ -83,6 +83,7 @@ def test_killed_runs_lose_nothing(world, attempts):
     model.assert_holds()
 
 
+@pytest.mark.slow
 def test_a_closed_terminal_ends_a_command_as_ctrl_c_does(world):
     world.graph()
     before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may themselves run under nohup

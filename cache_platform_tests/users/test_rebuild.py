@@ -248,6 +248,7 @@ def test_a_wrong_setting_gives_one_line_that_names_it(world, setting, value, nam
     assert "hunter2" not in error
 
 
+@pytest.mark.slow
 def test_a_killed_rebuild_leaves_the_table_and_every_hash_whole(world):
     ids = world.sample(3000)
     world.run("rebuild")
