@@ -162,10 +162,11 @@ def _sandbox_over_file() -> dict[str, Any]:
 
     The environment cannot do that by itself: an empty variable counts as unset, and Dagster copies `.env` over it.
     """
+    if not (copy := os.environ.get(SANDBOX_VALUES)):
+        return {}
     in_file = DotEnvSettingsSource(Settings, env_ignore_empty=False).env_vars
-    values = json.loads(os.environ.get(SANDBOX_VALUES) or "{}")
     return {
         name: value
-        for name, value in values.items()
+        for name, value in json.loads(copy).items()
         if variable(name).lower() in in_file and variable(name) in os.environ
     }

@@ -48,7 +48,7 @@ def consume(
                 if held:
                     return _Run(updater, flusher, flushed).until(wanted, follow)
             # Another run is alive. It is doing this one's work, so wait for it to finish that or to end.
-            if _is_over(wanted, follow, (now := status(updater)).start, now.lag):
+            if datetime.now(UTC) >= follow.until if follow else _is_drained(wanted, status(updater)):
                 return Counter(left_to_another_run=1)
 
 
@@ -66,9 +66,11 @@ def replay(updater: Updater[Any]) -> Counter[str]:
     return counts
 
 
-def _is_over(wanted: Status, follow: Follow | None, at: Checkpoint, lag: int) -> bool:
-    if follow:
-        return datetime.now(UTC) >= follow.until
+def _is_drained(wanted: Status, now: Status) -> bool:
+    return _is_past(wanted, now.start, now.lag)
+
+
+def _is_past(wanted: Status, at: Checkpoint, lag: int) -> bool:
     return not lag or has_reached(at, wanted.bounds)  # a broker that has lost messages may never get there again
 
 
@@ -125,12 +127,12 @@ class _Run:
         return self._total
 
     def _batches(self, wanted: Status, follow: Follow | None) -> Generator[Batch[Any], None, None]:
-        if not follow and _is_over(wanted, follow, self._status.start, self._status.lag):
+        if not follow and _is_drained(wanted, self._status):
             return
         with closing(self._updater.batches(self._status.start)) as batches:
             for batch in batches:
                 yield batch
-                if _is_over(wanted, follow, batch.checkpoint, batch.lag):
+                if datetime.now(UTC) >= follow.until if follow else _is_past(wanted, batch.checkpoint, batch.lag):
                     return
 
     def _take(self, batch: Batch[Any]) -> None:
