@@ -3,8 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 UV := $(BIN)/uv --system-certs
-# The tests spend much of their time waiting, so two workers share them, each with servers of its own.
-PYTEST := env -u TEST_SANDBOX_DIR $(BIN)/pytest -q -n 2 --dist loadfile
+# The tests spend much of their time waiting, so there are more workers than a small machine has cores.
+PYTEST := env -u TEST_SANDBOX_DIR $(BIN)/pytest -q -n 3 --dist loadfile
 # Some images set this, and each command would then spend two seconds compiling its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import subprocess
 import sys
 import time
@@ -27,6 +28,8 @@ from cache_platform.stores.connections import Connections
 from cache_platform.users.store import UserStore
 
 CUSTODIAN = "custodian"
+WORKER = os.environ.get("PYTEST_XDIST_WORKER", "test")  # begins each keyspace's name, since workers share Cassandra
+COURSES, HIERARCHIES = f"{WORKER}_courses", f"{WORKER}_hierarchy_store"
 # By database and keyspace, the tables written to. Making a keyspace is slow, so tests share them and empty them.
 _made = {}
 
@@ -112,16 +115,16 @@ class World:
     # Cassandra
 
     def release(self, release):
-        self.keyspace = self._emptied(f"release_{release.replace('.', '_').replace('-', '_')}", user_tables(release))
+        self.keyspace = self._emptied(f"{WORKER}_{release.replace('.', '_').replace('-', '_')}", user_tables(release))
         self.set(cassandra_keyspace=self.keyspace)
         self.api()
 
     def with_courses(self):
-        self.set(env="test", courses_keyspace=self._emptied("test_courses", COURSE_TABLES))
-        self._emptied("test_hierarchy_store", HIERARCHY_TABLES)
+        self.set(env=WORKER, courses_keyspace=self._emptied(COURSES, COURSE_TABLES))
+        self._emptied(HIERARCHIES, HIERARCHY_TABLES)
 
     def put(self, table, *rows):
-        others = dict.fromkeys(COURSE_TABLES, "test_courses") | dict.fromkeys(HIERARCHY_TABLES, "test_hierarchy_store")
+        others = dict.fromkeys(COURSE_TABLES, COURSES) | dict.fromkeys(HIERARCHY_TABLES, HIERARCHIES)
         keyspace = others.get(table, self.keyspace)
         _made[self.database, keyspace].add(table)
         self.database.insert(keyspace, table, rows)

@@ -198,6 +198,7 @@ def test_the_sampled_check_finds_damage_too(world):
     ] == [1, 1, 0]
 
 
+@pytest.mark.slow
 def test_live_traffic_raises_no_false_alarm(world):
     ids = world.sample(300)
     world.graph(*map(sample_events.content_created, range(100)))

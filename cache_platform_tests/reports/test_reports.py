@@ -24,7 +24,7 @@ from cache_platform.stores import cassandra
 from cache_platform.stores.ring import RING
 from cache_platform.users import rebuild
 from cache_platform_tests.operations.test_upkeep import decoded
-from cache_platform_tests.world import no_scan_is_left
+from cache_platform_tests.world import COURSES, WORKER, no_scan_is_left
 
 EVENING = datetime(2024, 3, 9, 19, 0, tzinfo=UTC)  # already the 10th in India
 FIRST = ["Collection Id", "Collection Name", "Batch Id", "Batch Name", "User UUID"]
@@ -335,7 +335,7 @@ def test_the_content_table_overrides_the_hierarchys_root(world):
     world.set(env=world.env)
     world.graph(graph_event("c1", {"userConsent": "No"}))
     world.run("sync", "content")
-    world.set(env="test")
+    world.set(env=WORKER)
     assert "course c1 does not ask for consent" in world.fail("report", "userinfo", "--batch", "b1", "--org", "board")
 
 
@@ -360,8 +360,8 @@ def test_attempts_that_are_not_kept_together_by_learner_are_refused(world):
 )
 def test_any_of_the_tables_may_be_empty(world, emptied):
     names = {
-        "enrolments": "test_courses.user_enrolments",
-        "attempts": "test_courses.assessment_aggregator",
+        "enrolments": f"{COURSES}.user_enrolments",
+        "attempts": f"{COURSES}.assessment_aggregator",
         "consents": f"{world.keyspace}.user_consent",
     }
     for table in emptied:
