@@ -2,10 +2,12 @@
 
 import gc
 import sys
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from queue import Queue
 from threading import Event
 from typing import Any, TypeVar
@@ -15,18 +17,42 @@ import polars as pl
 In = TypeVar("In")
 Out = TypeVar("Out")
 _DONE: Any = object()
+# One for each caller that this thread works for, directly or not. A caller sets its own when it stops waiting.
+_stops = ContextVar[tuple[Event, ...]]("stops", default=())
+
+
+def is_abandoned() -> bool:
+    return any(stop.is_set() for stop in _stops.get())
+
+
+def pause(seconds: float) -> None:
+    """`sleep`, but it raises once nobody wants this thread's result, so that Ctrl-C does not wait for a slow source."""
+    until = time.monotonic() + seconds
+    while not is_abandoned():
+        if (left := until - time.monotonic()) <= 0:
+            return
+        time.sleep(min(left, 0.1))
+    raise CancelledError
+
+
+def thread_pool(threads: int, *stop: Event) -> ThreadPoolExecutor:
+    """Its threads are abandoned when this one is, or at `stop`."""
+    return ThreadPoolExecutor(threads, initializer=_stops.set, initargs=((*_stops.get(), *stop),))
 
 
 def ahead(work: Callable[[In], Out], items: Iterable[In], threads: int) -> Iterator[Out]:
     """`map` on threads, in order, with no more than `threads` results waiting in memory."""
-    with ThreadPoolExecutor(threads) as pool:
-        pending: deque[Future[Out]] = deque()
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > threads:
+    pending: deque[Future[Out]] = deque()
+    with thread_pool(threads, stop := Event()) as pool:
+        try:
+            for item in items:
+                pending.append(pool.submit(work, item))
+                if len(pending) > threads:
+                    yield pending.popleft().result()
+            while pending:
                 yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        finally:
+            stop.set()
 
 
 def merged(lanes: Sequence[Iterator[Out]]) -> Generator[Out, None, None]:
@@ -49,7 +75,7 @@ def merged(lanes: Sequence[Iterator[Out]]) -> Generator[Out, None, None]:
         finally:
             results.put(_DONE)
 
-    with ThreadPoolExecutor(len(lanes)) as pool:
+    with thread_pool(len(lanes), stop) as pool:
         futures = [pool.submit(run, lane) for lane in lanes]
         running = len(lanes)
         try:
@@ -62,7 +88,7 @@ def merged(lanes: Sequence[Iterator[Out]]) -> Generator[Out, None, None]:
             stop.set()
             while running:
                 running -= results.get() is _DONE
-        for future in futures:
+        for future in sorted(futures, key=lambda lane: isinstance(lane.exception(), CancelledError)):  # the cause first
             future.result()
 
 

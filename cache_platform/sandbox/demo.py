@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import IO
 
 import psutil
 
@@ -87,7 +88,15 @@ def _first_runs() -> None:
 def _start_ui(home: Path, port: int) -> psutil.Popen:
     command = [sys.executable, "-m", "dagster", "dev", "-h", HOST, "-p", str(port), "-m", f"{__package__}.definitions"]
     with (home / "dagster.log").open("w") as log:
-        return psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+        return start_tied(command, log)
+
+
+def start_tied(command: list[str], log: IO[str]) -> psutil.Popen:
+    """Start a program that ends, with all that it starts, even if this process is killed outright."""
+    tied = 'exec 3<&0; (read _ <&3; kill 0) & exec "$@" </dev/null'  # the pipe closes when we die
+    return psutil.Popen(
+        ["sh", "-c", tied, "sh", *command], stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
+    )
 
 
 def _wait_for(ui: psutil.Popen, port: int, home: Path) -> None:

@@ -3,7 +3,6 @@
 import logging
 import socket
 import ssl
-import time
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -33,7 +32,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_ex
 
 from cache_platform.errors import OutageError, PlatformError
 from cache_platform.frames import conformed
-from cache_platform.parallel import merged
+from cache_platform.parallel import merged, pause
 from cache_platform.settings import Settings, variable
 from cache_platform.stores.cassandra_rows import Handler, Row, frame_of
 from cache_platform.stores.ring import RING, Span, token
@@ -214,7 +213,7 @@ class TableReader:
 
     def _undecoded(self, rows: Iterable[Row]) -> pl.DataFrame:
         frame = frame_of(rows, {c: pl.Int64 if c in self._times else self._wanted[c] for c in self._present})
-        time.sleep(self._throttle.wait_for(len(frame)))
+        pause(self._throttle.wait_for(len(frame)))
         return frame
 
     def _decoded(self, pages: Iterable[pl.DataFrame]) -> pl.DataFrame:

@@ -3,6 +3,7 @@
 import asyncio
 import ssl
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import CancelledError
 from typing import Generic, TypeVar
 from urllib.parse import quote
 
@@ -10,6 +11,7 @@ from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt,
 from yarl import URL
 
 from cache_platform.errors import PlatformError
+from cache_platform.parallel import is_abandoned
 from cache_platform.settings import Settings, variable
 from cache_platform.stores.throttle import Throttle
 
@@ -90,7 +92,14 @@ class Api(Generic[Answer]):
                     return
 
         async def all_workers() -> None:
-            await asyncio.gather(*(work() for _ in range(min(self._concurrency, len(paths)))))
+            workers = asyncio.gather(*(work() for _ in range(min(self._concurrency, len(paths)))))
+            while not workers.done():
+                if is_abandoned():
+                    workers.cancel()
+                await asyncio.wait([workers], timeout=0.1)
+            if isinstance(workers.exception(), asyncio.CancelledError):
+                raise CancelledError
+            await workers
 
         self._loop.run_until_complete(all_workers())
         return answers

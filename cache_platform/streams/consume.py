@@ -15,12 +15,12 @@ from cache_platform.parallel import merged
 from cache_platform.progress import counting
 from cache_platform.stores.ledger import Fence, Ledger
 from cache_platform.stores.redis import chunks
-from cache_platform.streams.batches import Batch, Checkpoint
+from cache_platform.streams.batches import Batch
 from cache_platform.streams.compacting import compacting
 from cache_platform.streams.dead_letters import place
 from cache_platform.streams.journal import Entry, Gap, hour_of
 from cache_platform.streams.messages import DeadLetter
-from cache_platform.streams.status import Status, has_reached, status
+from cache_platform.streams.status import Status, is_drained, is_past, status
 from cache_platform.streams.updater import Fences, Outcome, Updater
 
 FLUSH_SECONDS = 5
@@ -48,7 +48,7 @@ def consume(
                 if held:
                     return _Run(updater, flusher, flushed).until(wanted, follow)
             # Another run is alive. It is doing this one's work, so wait for it to finish that or to end.
-            if datetime.now(UTC) >= follow.until if follow else _is_drained(wanted, status(updater)):
+            if datetime.now(UTC) >= follow.until if follow else is_drained(wanted, status(updater)):
                 return Counter(left_to_another_run=1)
 
 
@@ -64,14 +64,6 @@ def replay(updater: Updater[Any]) -> Counter[str]:
         updater.dead_letters.keep_only(name, dead := [letter for outcome in outcomes for letter in outcome.dead])
         counts.update(sum((o.counts for o in outcomes), Counter()), taken=len(letters), dead_letters=len(dead))
     return counts
-
-
-def _is_drained(wanted: Status, now: Status) -> bool:
-    return _is_past(wanted, now.start, now.lag)
-
-
-def _is_past(wanted: Status, at: Checkpoint, lag: int) -> bool:
-    return not lag or has_reached(at, wanted.bounds)  # a broker that has lost messages may never get there again
 
 
 @contextmanager
@@ -127,12 +119,12 @@ class _Run:
         return self._total
 
     def _batches(self, wanted: Status, follow: Follow | None) -> Generator[Batch[Any], None, None]:
-        if not follow and _is_drained(wanted, self._status):
+        if not follow and is_drained(wanted, self._status):
             return
         with closing(self._updater.batches(self._status.start)) as batches:
             for batch in batches:
                 yield batch
-                if datetime.now(UTC) >= follow.until if follow else _is_past(wanted, batch.checkpoint, batch.lag):
+                if datetime.now(UTC) >= follow.until if follow else is_past(wanted, batch.checkpoint, batch.lag):
                     return
 
     def _take(self, batch: Batch[Any]) -> None:

@@ -48,8 +48,13 @@ def overdue(updater: Updater[Any], now: Status) -> int:
     return lag(updater.topic.offsets_at(datetime.now(UTC) - LONGEST_WAIT, now.bounds), now.start.offsets)
 
 
-def has_reached(at: Checkpoint, wanted: Bounds) -> bool:
-    return at.topic_id != wanted.topic_id or not lag(wanted.end, at.offsets)
+def is_past(wanted: Status, at: Checkpoint, behind: int) -> bool:
+    """Whether all that the topic held then has been taken. A broker that lost messages may never get there again."""
+    return not behind or at.topic_id != wanted.bounds.topic_id or not lag(wanted.bounds.end, at.offsets)
+
+
+def is_drained(wanted: Status, now: Status) -> bool:
+    return is_past(wanted, now.start, now.lag)
 
 
 def wait_until_logged(updater: Updater[Any], and_settled: bool = False) -> bool:
@@ -58,9 +63,7 @@ def wait_until_logged(updater: Updater[Any], and_settled: bool = False) -> bool:
     if not updater.is_configured(updater.settings):
         return True
     wanted, began = status(updater), time.monotonic()
-    while not (logged := has_reached(status(updater).start, wanted.bounds)) or (
-        and_settled and updater.has_work_left()
-    ):
+    while not (logged := is_drained(wanted, status(updater))) or (and_settled and updater.has_work_left()):
         is_running = updater.is_running()
         if time.monotonic() - began > (60 if is_running else 15):  # a sensor starts a run within 15 s
             return logged and is_running

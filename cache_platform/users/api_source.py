@@ -13,7 +13,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_e
 
 from cache_platform.errors import OutageError
 from cache_platform.frames import conformed
-from cache_platform.parallel import ahead
+from cache_platform.parallel import ahead, pause
 from cache_platform.settings import variable
 from cache_platform.stores.connections import Connections
 from cache_platform.stores.http import Api, CallFailedError, path_segment
@@ -83,9 +83,8 @@ class ApiSource:
         with self._one_at_a_time:
             # A wrong address should fail at once, but an API that has answered gets time to come back, once.
             patience, self._is_up = stop_after_delay(PATIENCE_SECONDS if self._is_up else 0), False
-            retrying = Retrying(
-                stop=patience, wait=wait_exponential(), retry=retry_if_exception_type(OutageError), reraise=True
-            )
+            outage = retry_if_exception_type(OutageError)
+            retrying = Retrying(sleep=pause, stop=patience, wait=wait_exponential(), retry=outage, reraise=True)
             answers = retrying(self._answers, ids)
             self._is_up = True
         found = {user: answer for user, answer in answers.items() if isinstance(answer, dict)}

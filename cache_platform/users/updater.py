@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
 from functools import partial
 
 import polars as pl
 
 from cache_platform.errors import PlatformError
+from cache_platform.parallel import thread_pool
 from cache_platform.settings import variable
 from cache_platform.stores.connections import Connections
 from cache_platform.stores.delta import Table
@@ -55,7 +56,7 @@ class UserUpdater(Updater[Work]):
     def batches(self, at: Checkpoint) -> Generator[Batch[Work], None, None]:
         most = self._store.source.batch_size
         # Whichever read ends first, the tickets let only the later one stand.
-        with ThreadPoolExecutor(READS_AT_ONCE) as readers:
+        with thread_pool(READS_AT_ONCE) as readers:
             for batch in batches(self.topic, at, most, self.prepare):
                 asks, read = batch.work
                 reading = readers.submit(read) if read else None

@@ -1,12 +1,15 @@
 import json
 import re
+import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from cache_platform.errors import PlatformError
 from cache_platform.sandbox.control import Sandbox, answers
+from cache_platform.sandbox.demo import start_tied
 from cache_platform.sandbox.sample_users import SampleUsers
 from cache_platform.settings import Settings, load_settings, unknown_variables, variable
 from cache_platform_tests.world import eventually
@@ -83,3 +86,11 @@ def test_sample_data_is_repeatable_and_of_the_stated_shape():
     sample = SampleUsers(1_000_000)
     assert (sum(sample.places.values()), sample.schools) == (15_630, 50_000)
     assert sample.user(7) == SampleUsers(1_000_000).user(7)
+
+
+def test_the_demos_dagster_ends_with_it_though_it_has_no_time_to_say_so(tmp_path):
+    with (tmp_path / "log").open("w") as log, start_tied(["sh", "-c", "sleep 600 & wait"], log) as tied:
+        (child,) = eventually(lambda: [child for child in tied.children() if child.name() == "sleep"])
+        tied.stdin.close()  # as the kernel does for a process that is killed
+        assert tied.wait(60) == -signal.SIGTERM
+        eventually(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)

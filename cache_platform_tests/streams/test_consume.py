@@ -20,7 +20,7 @@ from cache_platform.stores import compaction
 from cache_platform.stores.delta import Table
 from cache_platform.stores.ledger import Fence
 from cache_platform.streams import batches, compacting, consume
-from cache_platform.streams.status import status
+from cache_platform.streams.status import status, wait_until_logged
 from cache_platform.users.updater import UserUpdater
 from cache_platform_tests.world import eventually
 
@@ -294,3 +294,12 @@ def test_a_drain_ends_though_the_topic_has_become_shorter_than_it_was(world, mon
     before = [now._replace(bounds=now.bounds._replace(end={0: 5, 1: 0}))]  # a leader with five gave way to one with one
     monkeypatch.setattr(consume, "status", lambda updater: before.pop() if before else status(updater))
     assert "1 events taken" in world.run("sync", "content")
+
+
+def test_a_check_does_not_wait_for_messages_that_the_topic_has_lost(world, monkeypatch):
+    world.graph(*nodes("a"))
+    world.run("sync", "content")
+    now = status(updater := ContentUpdater(world.connections()))
+    before = [now._replace(bounds=now.bounds._replace(end={0: 5, 1: 0}))]
+    monkeypatch.setattr("cache_platform.streams.status.status", lambda _: before.pop() if before else status(updater))
+    assert wait_until_logged(updater)
