@@ -5,7 +5,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from queue import Queue
@@ -33,6 +33,11 @@ def pause(seconds: float) -> None:
             return
         time.sleep(min(left, 0.1))
     raise CancelledError
+
+
+def is_done_by(future: Future[Any], deadline: float) -> bool:
+    """Wait for it until then, by `time.monotonic`."""
+    return bool(wait([future], max(deadline - time.monotonic(), 0)).done)
 
 
 def thread_pool(threads: int, *stop: Event) -> ThreadPoolExecutor:

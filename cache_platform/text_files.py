@@ -14,8 +14,13 @@ _SEPARATORS = ",;\t|"
 _NO_DATA = re.compile(r"[-+]*|\(\d+ rows\)")  # an empty row, or cqlsh's rule and count
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _ID_HEADINGS = ("userid", "useruuid", "id", "identifier")
+Row = tuple[int, list[str] | None]  # its line, and its cells unless their quoting is broken
 
 csv.field_size_limit(MAX_LINE)
+
+
+class UnreadableError(PlatformError):
+    """Nothing from this line on can be trusted."""
 
 
 def lines(path: Path) -> Iterator[str]:
@@ -23,9 +28,11 @@ def lines(path: Path) -> Iterator[str]:
         with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), ""), 1):
                 if len(line) == MAX_LINE:
-                    raise PlatformError(f"{path.name}, line {number}: longer than {MAX_LINE // 2**20} MiB.")
+                    raise UnreadableError(f"{path.name}, line {number}: longer than {MAX_LINE // 2**20} MiB.")
                 if "\0" in line or (not line.isascii() and _UNDECODED.search(line)):
-                    raise PlatformError(f"{path.name} is not UTF-8 text, at line {number}. Save or export it as UTF-8.")
+                    raise UnreadableError(
+                        f"{path.name} is not UTF-8 text, at line {number}. Save or export it as UTF-8."
+                    )
                 yield line
     except OSError as error:
         raise PlatformError(f"Cannot read {path}: {error.strerror}.") from None
@@ -36,7 +43,7 @@ def plain(heading: str) -> str:
     return re.sub(r"[\W_]+", "", heading).lower()
 
 
-def table(path: Path, key_headings: Collection[str]) -> tuple[list[str], Iterator[tuple[int, list[str]]]] | None:
+def table(path: Path, key_headings: Collection[str]) -> tuple[list[str], Iterator[Row]] | None:
     """The header and the numbered rows below it, or None if no early line has one of these headings."""
     rest = lines(path)
     for skipped, line in enumerate(islice(rest, HEADER_WITHIN)):
@@ -52,7 +59,11 @@ def ids(path: Path) -> list[str]:
     if found := table(path, _ID_HEADINGS):
         headings = [plain(cell) for cell in found[0]]
         column = headings.index(next(name for name in _ID_HEADINGS if name in headings))
-        rows = [(number, cells[column : column + 1]) for number, cells in found[1]]
+        rows = []
+        for number, cells in found[1]:
+            if cells is None:
+                raise PlatformError(f"{path.name}, line {number}: broken quoting.")
+            rows.append((number, cells[column : column + 1]))
     else:
         split = ((n, re.split(f"[{_SEPARATORS}]", line)) for n, line in enumerate(lines(path), 1))
         rows = [(n, kept) for n, cells in split if (kept := [c for cell in cells if (c := cell.strip().strip("\"'"))])]
@@ -71,21 +82,28 @@ def _standard(line: str, separator: str) -> str:
     """cqlsh escapes a quote with a backslash, where everyone else doubles it."""
     if not re.search(r'\\"(?!")', line):
         return line
-    cells = next(csv.reader([line], delimiter=separator, escapechar="\\"))
+    try:
+        cells = next(csv.reader([line], delimiter=separator, escapechar="\\", strict=True))
+    except csv.Error:
+        return line
     return separator.join('"' + cell.replace('"', '""') + '"' for cell in cells) + "\n"
 
 
-def _rows(
-    path: Path, rest: Iterator[str], separator: str, header: list[str], skipped: int
-) -> Iterator[tuple[int, list[str]]]:
+def _rows(path: Path, rest: Iterator[str], separator: str, header: list[str], skipped: int) -> Iterator[Row]:
     reader = csv.reader(
         (_standard(line, separator) for line in rest), delimiter=separator, skipinitialspace=True, strict=True
     )
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
+    while True:
+        number = skipped + reader.line_num + 1
+        try:
+            cells = [cell.strip() for cell in next(reader)]
+        except StopIteration:
+            return
+        except csv.Error as error:
+            if skipped + reader.line_num > number:  # an open quote has taken other lines with it
+                raise UnreadableError(f"{path.name}, from line {number} on: broken quoting ({error}).") from None
+            yield number, None
+        else:
             # Joined exports repeat their header.
             if not _NO_DATA.fullmatch("".join(cells)) and cells != header:
-                yield skipped + reader.line_num, cells
-    except csv.Error as error:
-        raise PlatformError(f"{path.name}, line {skipped + reader.line_num}: broken quoting ({error}).") from None
+                yield number, cells

@@ -27,7 +27,13 @@ def test_ids_are_read_however_they_were_saved(tmp_path, text):
 
 
 @pytest.mark.parametrize(
-    ("text", "said"), [("x,a\ny,b", "line 1: not an id"), ("My list\na", "line 1: not an id"), ("\n", "holds no ids")]
+    ("text", "said"),
+    [
+        ('id\n"a"b', "line 2: broken quoting"),
+        ("x,a\ny,b", "line 1: not an id"),
+        ("My list\na", "line 1: not an id"),
+        ("\n", "holds no ids"),
+    ],
 )
 def test_an_ambiguous_file_is_refused(tmp_path, text, said):
     with pytest.raises(PlatformError, match=said):

@@ -21,7 +21,7 @@ dagster-user-deployments:
     - name: cache-platform
       image:
         repository: registry.example/cache-platform
-        tag: "0.1.15"
+        tag: "0.1.16"
         pullPolicy: IfNotPresent
       codeServerArgs: ["-m", "cache_platform.definitions"]
       port: 3030

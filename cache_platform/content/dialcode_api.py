@@ -3,12 +3,14 @@
 import time
 from collections import Counter
 from collections.abc import Collection
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
+from threading import Event
 
 from cache_platform.content.entry import INHERITED, encode, parsed
 from cache_platform.content.events import Change
 from cache_platform.content.properties import Properties, in_readers_spelling, typed
 from cache_platform.content.store import EntryStore
+from cache_platform.parallel import is_done_by, thread_pool
 from cache_platform.stores.http import Api, CallFailedError, path_segment
 from cache_platform.stores.ledger import Fence
 from cache_platform.stores.redis import OURS
@@ -24,11 +26,13 @@ class DialcodeLookup:
         self._store, self._redis, settings = store, store.cache.redis, store.connections.settings
         login = {"Authorization": f"Bearer {settings.need('dialcode_api_token')}"}
         self._api = store.connections.owning(Api(settings, "dialcode_api_url", _interpret, login))
-        self._thread = ThreadPoolExecutor(1)
+        self._closed = Event()
+        self._thread = thread_pool(1, self._closed)
         self._asked: Future[Answers] | None = None
         self._retry_at = 0.0
 
     def close(self) -> None:
+        self._closed.set()  # after a failure or Ctrl-C; the codes stay wanted
         self._thread.shutdown()
 
     def want(self, codes: Collection[str]) -> None:
@@ -38,10 +42,13 @@ class DialcodeLookup:
     def has_work_left(self) -> bool:
         return bool(self._redis.call("EXISTS", WANTED))
 
-    def settle(self, fence: Fence, wait: bool) -> Counter[str]:
-        """Store the answers that have come, and ask for more."""
-        counts = Counter[str]()
-        while not self._asked or wait or self._asked.done():
+    def is_asking(self) -> bool:
+        return self._asked is not None
+
+    def settle(self, fence: Fence, seconds: float) -> Counter[str]:
+        """Store the answers that come within this time, and ask for more."""
+        counts, deadline = Counter[str](), time.monotonic() + seconds
+        while not self._asked or is_done_by(self._asked, deadline):
             answers, self._asked = self._asked.result() if self._asked else {}, None
             if not answers and (self._is_resting() or not self.has_work_left()):
                 break

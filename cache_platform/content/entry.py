@@ -5,6 +5,7 @@ from zlib import crc32
 import msgspec
 
 from cache_platform.content.properties import Properties, typed
+from cache_platform.lenient_json import leniently
 
 Stamp = tuple[int, int]  # an event's `ets` and offset
 INHERITED: Stamp = (-1, 0)  # loaded, or left by Sunbird's jobs: older than any event
@@ -34,7 +35,7 @@ def checksum(document: bytes | None) -> int | None:
 def parsed(document: bytes | str | None) -> Properties | None:
     """None for anything but a JSON object."""
     try:
-        return decode_properties(document) if document else None
+        return leniently(decode_properties, document) if document else None
     except (ValueError, RecursionError):
         return None
 

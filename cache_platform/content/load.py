@@ -59,6 +59,9 @@ def _load(store: EntryStore, path: Path, lines: Iterator[Line]) -> Loaded:
                     store.merge(changes)
                     changes = {}
         store.merge(changes)
+    except text_files.UnreadableError as error:
+        store.merge(changes)
+        raise PlatformError(f"{error} Entries loaded before it: {loaded.entries:,}.") from None
     finally:
         store.flush()  # whatever the cache has got, the log must have too
     if not loaded.entries:
@@ -97,7 +100,9 @@ def _dialcodes(path: Path) -> Iterator[Line]:
     return ((number, _dialcode(names, cells)) for number, cells in found[1])
 
 
-def _dialcode(names: list[str], cells: list[str]) -> Properties | str:
+def _dialcode(names: list[str], cells: list[str] | None) -> Properties | str:
+    if cells is None:
+        return "broken quoting"
     if any(cells[len(names) :]) or (len(cells) == 1 and len(names) > 1):
         return f"{len(cells)} cell(s) under {len(names)} headings"
     row: Properties = {name: cell for name, cell in zip(names, cells, strict=False) if name and cell != "null"}
@@ -106,7 +111,7 @@ def _dialcode(names: list[str], cells: list[str]) -> Properties | str:
             return f"a spreadsheet has turned the {name} into the number {row[name]}; export the column as text"
     if re.fullmatch(r"[1-9]\d{15,}", row.get("channel", "")):
         return f"the channel {row['channel']} has lost its leading zero; export the column as text"
-    if re.search(r"\s", row.get("identifier", "")):
+    if re.search(r'[\s"{}]', row.get("identifier", "")):
         return "the identifier is not a dial code"
     if index := row.get("dialcode_index"):
         # It is a double, so cqlsh writes 7 as 7.0, and a large one with an exponent. "1,000" could mean two things.

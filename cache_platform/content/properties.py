@@ -7,6 +7,8 @@ from typing import Any
 
 import msgspec
 
+from cache_platform.streams.messages import MAX_DEPTH, BadMessageError, decoded
+
 Properties = dict[str, Any]
 LISTS = frozenset({"gradeLevel", "subject", "medium", "language", "keywords", "createdFor"})
 DATES = frozenset({"createdOn", "lastUpdatedOn", "lastStatusChangedOn"})
@@ -62,18 +64,20 @@ def named_dialcodes(properties: Properties) -> list[str]:
     return codes
 
 
-def _without_nulls(value: Any) -> Any:
-    if type(value) is list:
-        return [item if type(item) is str else _without_nulls(item) for item in value if item is not None]
-    if type(value) is dict:
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+def _without_nulls(value: Any, depth: int = MAX_DEPTH) -> Any:
+    """Only an inherited entry can be deeper, and following it down could overflow the stack."""
+    if depth and type(value) is list:
+        return [item if type(item) is str else _without_nulls(item, depth - 1) for item in value if item is not None]
+    if depth and type(value) is dict:
+        return {key: _without_nulls(item, depth - 1) for key, item in value.items() if item is not None}
     return value
 
 
 def _parsed(text: str) -> Any:
+    """JSON inside a string has the limits of the message around it."""
     try:
-        return _without_nulls(msgspec.json.decode(text))
-    except (msgspec.DecodeError, RecursionError):
+        return _without_nulls(decoded(text.encode(), msgspec.json.decode))
+    except BadMessageError:
         return None
 
 

@@ -63,8 +63,11 @@ class ContentUpdater(Updater[Asks]):
         for store in self._stores:
             store.flush()
 
-    def settle(self, fences: Fences, last: bool) -> Counter[str]:
-        return self._lookup.settle(fences["dialcode"], wait=last) if self._lookup else Counter()
+    def settle(self, fences: Fences, seconds: float) -> Counter[str]:
+        return self._lookup.settle(fences["dialcode"], seconds) if self._lookup else Counter()
+
+    def is_settling(self) -> bool:
+        return bool(self._lookup and self._lookup.is_asking())
 
     def has_work_left(self) -> bool:
         return bool(self._lookup and self._lookup.has_work_left())

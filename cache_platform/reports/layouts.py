@@ -40,7 +40,7 @@ class Layout:
         rows = rows.sort(order)
         own = {"userinfo": _userinfo, "progress": _progress, "response": _response}[kind](zone)
         cells = rows.select(**_FIRST, **own)
-        self._cells = cells.with_columns(defused(cells.drop(CONTACTS, strict=False)))
+        self._cells = cells.with_columns(defused(cells.drop(*CONTACTS, "Total Score", strict=False)))
         extents = rows.select("batchid").with_row_index().group_by("batchid").agg(pl.col("index").min(), pl.len())
         self._extents = {batch: (start, length) for batch, start, length in extents.iter_rows()}
         self._scores = _score_cells(rows) if kind == "progress" else {}

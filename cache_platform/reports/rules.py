@@ -26,7 +26,7 @@ RAW_ATTEMPT = dict.fromkeys((*ATTEMPT_KEY, "content_id", "attempt_id"), pl.Strin
     "last_attempted_on": _MILLISECONDS
 }
 RAW_SCORE = {"total_score": pl.Float64, "total_max_score": pl.Float64}
-_MILLIONTHS = 10**6  # scores are whole numbers of these, because 100 * 11 / 20 in floating point rounds up to 56
+_DECIMALS = 8  # the rest is floating point's noise, in which 11 / 20 * 100 would round up to 56
 
 is_counted = pl.col("active") & (
     pl.col("enrolled_date").is_not_null() | (pl.col("enrolleddate").str.strip_chars() != "")
@@ -64,15 +64,14 @@ def enrolments(raw: pl.DataFrame, leaves: pl.DataFrame | None) -> pl.DataFrame:
 
 def scores(attempts: pl.DataFrame, assessments: pl.DataFrame) -> pl.DataFrame:
     """Each learner's best attempt at each of the course's assessments (`courseid`, `content_id`), and their total."""
-    exact = (pl.col("total_score", "total_max_score") * _MILLIONTHS).round().cast(pl.Int64, strict=False).fill_null(0)
+    score, most, both = pl.col("total_score"), pl.col("total_max_score"), pl.col(*RAW_SCORE)
     best = (
         attempts.lazy()
         .join(assessments.lazy(), on=["courseid", "content_id"], how="semi")
-        .with_columns(exact)
-        .sort("total_score", "last_attempted_on", "attempt_id")
+        .with_columns(pl.when(both.is_finite()).then(both).otherwise(0))
+        .sort(score.round(_DECIMALS), "last_attempted_on", "attempt_id")
         .unique([*LEARNER, "content_id"], keep="last")
     )
-    score, most = pl.col("total_score"), pl.col("total_max_score")
     per_learner = (
         best.with_columns(percent=_percent(score, most))
         .group_by(LEARNER)
@@ -82,7 +81,7 @@ def scores(attempts: pl.DataFrame, assessments: pl.DataFrame) -> pl.DataFrame:
 
 
 def _percent(score: pl.Expr, most: pl.Expr) -> pl.Expr:
-    return pl.when(most > 0).then(-(-100 * score // most))
+    return pl.when(most > 0).then((100 * score / most).round(_DECIMALS).ceil().cast(pl.Int64, strict=False))
 
 
 class _Question(msgspec.Struct, gc=False):

@@ -26,6 +26,8 @@ from cache_platform.streams.updater import Fences, Outcome, Updater
 FLUSH_SECONDS = 5
 FLUSH_BYTES = 48 * 2**20  # of messages; what is held for the logs grows with them
 STALL_SECONDS = 60
+# Seconds, for the slow work at a run's end, with events taken in between. The last keeps out events that bring more.
+LAST_WAITS = (*[2] * 300, 86_400)
 FLOOD = 1000  # dead letters in excess of good messages
 REPLAYED_AT_ONCE = 16  # each names up to three users, and the API source takes fifty failures for an outage
 
@@ -95,7 +97,20 @@ class _Run:
         self._flushing: Future[Entry] | None = None
 
     def until(self, wanted: Status, follow: Follow | None) -> Counter[str]:
-        updater, moved_at = self._updater, time.monotonic()
+        if follow or not is_drained(wanted, self._status):
+            self._take_in(wanted, follow)
+        for seconds in LAST_WAITS:
+            self._flush_all()
+            self._held.counts.update(self._updater.settle(self._fences, seconds))
+            if not self._updater.is_settling():
+                break
+            if (wanted := status(self._updater)).lag:  # we hold the lease, so nobody else can take these
+                self._take_in(wanted, None)
+        self._flush_all()
+        return self._total
+
+    def _take_in(self, wanted: Status, follow: Follow | None) -> None:
+        moved_at = time.monotonic()
         with (
             closing(self._batches(wanted, follow)) as batches,
             closing(merged([batches])) as read_ahead,
@@ -113,15 +128,9 @@ class _Run:
                 if follow and not batch.lag and still > follow.quiet_seconds:
                     break
                 self._flush_if_due()
-        self._flush_all()
-        self._held.counts.update(updater.settle(self._fences, last=True))
-        self._flush_all()
-        return self._total
 
     def _batches(self, wanted: Status, follow: Follow | None) -> Generator[Batch[Any], None, None]:
-        if not follow and is_drained(wanted, self._status):
-            return
-        with closing(self._updater.batches(self._status.start)) as batches:
+        with closing(self._updater.batches(self._checkpoint)) as batches:
             for batch in batches:
                 yield batch
                 if datetime.now(UTC) >= follow.until if follow else is_past(wanted, batch.checkpoint, batch.lag):
@@ -151,7 +160,7 @@ class _Run:
             self._end_flush()
         if not self._flushing and (is_full or (datetime.now(UTC) - self._held_since).seconds >= FLUSH_SECONDS):
             self._begin_flush()
-            self._held.counts.update(self._updater.settle(self._fences, last=False))
+            self._held.counts.update(self._updater.settle(self._fences, seconds=0))
 
     def _flush_all(self) -> None:
         self._end_flush()

@@ -7,6 +7,7 @@ from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
 
+from cache_platform.lenient_json import leniently
 from cache_platform.stores.kafka import Message
 
 MAX_BYTES = 4 * 2**20
@@ -47,7 +48,7 @@ def decoded(raw: bytes | None, decode: Callable[[bytes], Event]) -> Event:
     try:
         if not raw.isascii():
             raw.decode()  # the decoder looks only at the fields that we ask for
-        return decode(raw)
+        return leniently(decode, raw)
     except UnicodeDecodeError:
         raise BadMessageError("not UTF-8") from None
     except msgspec.ValidationError as error:

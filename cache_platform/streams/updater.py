@@ -94,8 +94,12 @@ class Updater(ABC, Generic[Work]):
         """Append the rows held so far to the logs. It runs on another thread, while `write` goes on."""
 
     @abstractmethod
-    def settle(self, fences: Fences, last: bool) -> Counter[str]:
-        """Go on with the slow work that events left behind. The `last` call of a run finishes what it can."""
+    def settle(self, fences: Fences, seconds: float) -> Counter[str]:
+        """Go on with the slow work that events left behind, and wait this long for it."""
+
+    @abstractmethod
+    def is_settling(self) -> bool:
+        """Whether some of that work is under way."""
 
     @abstractmethod
     def has_work_left(self) -> bool:

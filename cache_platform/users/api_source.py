@@ -1,46 +1,30 @@
-"""Users from Sunbird's User Read API. Its answers are put in Cassandra's shape, and go through the same rules."""
+"""Users from Sunbird's User Read API: asking, and telling its outages from a user's own trouble."""
 
 import threading
 import uuid
 from collections.abc import Collection, Sequence
 from enum import Enum
-from itertools import chain
-from typing import Any
 
 import msgspec
 import polars as pl
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_exponential
 
 from cache_platform.errors import OutageError
-from cache_platform.frames import conformed
+from cache_platform.lenient_json import leniently
 from cache_platform.parallel import ahead, pause
 from cache_platform.settings import variable
 from cache_platform.stores.connections import Connections
 from cache_platform.stores.http import Api, CallFailedError, path_segment
 from cache_platform.stores.redis import chunks
-from cache_platform.stores.ring import tokens
-from cache_platform.users import rules
+from cache_platform.users import api_answers, rules
+from cache_platform.users.api_answers import Json
 from cache_platform.users.cache import UserCache
-from cache_platform.users.fields import COPIED, DELETED, USER
+from cache_platform.users.fields import USER
 from cache_platform.users.source import Reading, Stored
 
 CALLS_PER_PART = 2048
 PATIENCE_SECONDS = 30
-Json = dict[str, Any]
 _HIDDEN_CODES = ("USER_ACCOUNT_BLOCKED", "UOS_USRRED0006")
-_JSON_KEYS = {
-    "profileusertypes": "profileUserTypes",
-    "profileusertype": "profileUserType",
-    "framework": "framework",
-    "language": "language",
-}
-# What the API may be unable to tell, and the columns that then keep their stored value.
-_GAPS = {
-    "email": ["email"],
-    "phone": ["phone"],
-    "language": ["language"],
-    "school": ["schoolid", "schoolname", "schooludisecode"],
-}
 
 
 class _NoUser(Enum):
@@ -52,6 +36,9 @@ class _Envelope(msgspec.Struct):
     responseCode: str | None = None
     params: Json | None = None
     result: Json | None = None
+
+
+_decode = msgspec.json.Decoder(_Envelope).decode
 
 
 class ApiSource:
@@ -91,10 +78,10 @@ class ApiSource:
         hidden = [user for user, answer in answers.items() if answer is _NoUser.HIDDEN]
         erased = [user for user in hidden if user in deleted]
         # Decoding whole hashes would hold the GIL for so long that the next part's calls slowed down.
-        held = stored([*found, *erased], only=["rootorgid", *chain(*_GAPS.values())])
-        users = _with_gaps_filled(rules.users_from(_raw(found), self._custodian), found, held)
+        held = stored([*found, *erased], only=api_answers.HELD)
+        users = api_answers.users_from(found, held, self._custodian)
         return Reading(
-            rules.scrubbed(pl.concat([users, _as_deleted(erased, held)])),
+            rules.scrubbed(pl.concat([users, api_answers.as_deleted(erased, held)])),
             absent=[user for user, answer in answers.items() if answer is _NoUser.ABSENT],
             hidden=[user for user in hidden if user not in deleted],
             failed={user: str(answer) for user, answer in answers.items() if isinstance(answer, CallFailedError)},
@@ -144,7 +131,7 @@ def _interpret(status: int, body: bytes) -> Json | _NoUser:
     if status not in (200, 400, 404):
         raise CallFailedError(f"HTTP {status}")
     try:
-        envelope = msgspec.json.decode(body, type=_Envelope)
+        envelope = leniently(_decode, body)
     except (ValueError, RecursionError):
         envelope = _Envelope()
     if status == 200 and isinstance(user := (envelope.result or {}).get("response"), dict) and user:
@@ -154,75 +141,3 @@ def _interpret(status: int, body: bytes) -> Json | _NoUser:
     if status == 400 and (envelope.params or {}).get("err") in _HIDDEN_CODES:
         return _NoUser.HIDDEN
     raise CallFailedError(f"HTTP {status} with a body that is not Sunbird's answer")
-
-
-def _raw(answers: dict[str, Json]) -> rules.Raw:
-    users, memberships, locations, organisations = [], [], Json(), Json()
-    for user, answer in answers.items():
-        places = [_location(entry) for entry in _objects(answer.get("userLocations"))]
-        locations |= {place["id"]: place for place in places}
-        row = {name: _scalar(answer.get(field.api_key or ""), field.dtype) for name, field in COPIED.items()}
-        row |= {name: _json(answer.get(key)) for name, key in _JSON_KEYS.items()}
-        users.append(row | {"id": user, "locationids": _json([place["id"] for place in places])})
-        for root in _objects([answer.get("rootOrg")]):
-            organisations[row["rootorgid"]] = {"id": row["rootorgid"], "orgname": _scalar(root.get("orgName"))}
-        memberships += [{"userid": user, "organisationid": org} for org in _memberships(answer)]
-    return rules.Raw(
-        pl.DataFrame(users, rules.RAW_USER),
-        pl.DataFrame(memberships, rules.MEMBERSHIP),
-        pl.DataFrame(list(locations.values()), rules.LOCATION),
-        pl.DataFrame(list(organisations.values()), rules.ORGANISATION),
-    )
-
-
-def _location(entry: Json) -> Json:
-    place = {key: _scalar(entry.get(key)) for key in rules.LOCATION}
-    place["code"] = place["code"] or _scalar(entry.get("externalid"))
-    return place | {"id": place["id"] or f"{place['type']}/{place['name']}/{place['code']}"}
-
-
-def _memberships(answer: Json) -> list[str]:
-    entries = _objects(answer.get("organisations"))
-    return [org for e in entries if e.get("isDeleted") is not True and (org := _scalar(e.get("organisationId")))]
-
-
-def _gaps(answer: Json) -> tuple[bool, ...]:
-    kinds = [str(entry.get("type")).lower() for entry in _objects(answer.get("userLocations"))]
-    elsewhere = any(org != answer.get("rootOrgId") for org in _memberships(answer))
-    school = "school" not in kinds and len(kinds) < 3 and elsewhere
-    return "encEmail" not in answer, "encPhone" not in answer, answer.get("language") is None, school
-
-
-def _with_gaps_filled(users: pl.DataFrame, answers: dict[str, Json], held: pl.DataFrame) -> pl.DataFrame:
-    gaps = pl.DataFrame(map(_gaps, answers.values()), {f"gap.{name}": pl.Boolean for name in _GAPS}, orient="row")
-    both = users.hstack(gaps).join(held, on="userid", how="left", suffix=".held")
-    return both.with_columns(
-        pl.when(f"gap.{gap}").then(f"{column}.held").otherwise(column).alias(column)
-        for gap, columns in _GAPS.items()
-        for column in columns
-    ).select(USER.names())
-
-
-def _as_deleted(ids: list[str], held: pl.DataFrame) -> pl.DataFrame:
-    users = pl.DataFrame({"userid": ids}, {"userid": pl.String}).join(
-        held.select("userid", "rootorgid"), "userid", "left"
-    )
-    return conformed(users.with_columns(tokens(users["userid"]), status=DELETED), USER)
-
-
-def _objects(value: object) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
-def _scalar(value: object, dtype: Any = pl.String) -> Any:
-    """A value of the wrong type costs that field alone."""
-    if not isinstance(value, str | int | float):
-        return None
-    if dtype == pl.String:
-        return str(value)
-    number = str(value).removesuffix(".0")
-    return int(number) if number.isdecimal() and len(number) < 10 else None
-
-
-def _json(value: object) -> str | None:
-    return value if value is None or isinstance(value, str) else msgspec.json.encode(value).decode()

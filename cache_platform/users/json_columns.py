@@ -13,6 +13,7 @@ import msgspec
 import polars as pl
 
 from cache_platform.frames import from_rows
+from cache_platform.lenient_json import leniently
 
 SEPARATOR = "\x1f"
 _WORTH_REMEMBERING = 2000  # users; for fewer, parsing is quicker than looking up
@@ -105,7 +106,7 @@ def _meaning(column: str, text: str | None) -> Values:
     parse, names = PARSERS[column]
     nothing = (None,) * len(names)
     try:
-        return *((text and parse(text)) or nothing), None
+        return *((text and leniently(parse, text)) or nothing), None
     except (msgspec.DecodeError, RecursionError):
         return *nothing, column if text and text.strip() else None
 

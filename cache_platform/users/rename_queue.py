@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from concurrent.futures import Executor, Future
 
+from cache_platform.parallel import is_done_by
 from cache_platform.stores.ledger import Fence, Lease
 from cache_platform.stores.redis import OURS
 from cache_platform.users.renames import stale_users
@@ -31,12 +32,15 @@ class RenameQueue:
     def is_empty(self) -> bool:
         return not self._redis.call("EXISTS", RENAMED)
 
-    def settle(self, fence: Fence, wait: bool) -> Counter[str]:
-        """Write the users that a search has found, and start the next. With `wait`, until the queue is empty."""
-        counts = Counter[str]()
-        while search := self._search or self._next_search(wait):
+    def is_searching(self) -> bool:
+        return self._search is not None
+
+    def settle(self, fence: Fence, seconds: float) -> Counter[str]:
+        """Write the users that searches find within this time, and start the next."""
+        counts, deadline = Counter[str](), time.monotonic() + seconds
+        while search := self._search or self._next_search(at_once=seconds > 0):
             self._search = search
-            if not (wait or search.done()):
+            if not is_done_by(search, deadline):
                 break
             if (stale := search.result()) is None:
                 fence.note(rebuild_wanted=self._store.ledger.take_ticket())

@@ -91,8 +91,11 @@ class UserUpdater(Updater[Work]):
         self._updates.flush()
         self._app_values.flush()
 
-    def settle(self, fences: Fences, last: bool) -> Counter[str]:
-        return self._renames.settle(fences["user"], wait=last)
+    def settle(self, fences: Fences, seconds: float) -> Counter[str]:
+        return self._renames.settle(fences["user"], seconds)
+
+    def is_settling(self) -> bool:
+        return self._renames.is_searching()
 
     def has_work_left(self) -> bool:
         return not self._renames.is_empty()

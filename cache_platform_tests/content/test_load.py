@@ -78,3 +78,19 @@ def test_json_in_a_cell_survives_both_ways_of_quoting(world):
     world.run("load", "dialcodes", "codes.csv")
     cached = {code: entry["metadata"] for code, entry in world.entries(world.dialcode_db).items()}
     assert cached == {"A": '{"a":1,"b":2}', "B": '{"a":1}', "C": r'{"a":"\u0939 \"x\""}'}
+
+
+@pytest.mark.parametrize(
+    ("bad", "said", "loaded"),
+    [
+        (b'B,"Big" Books', "line 3: broken quoting", "AC"),
+        (b'B,"{\\"a\\":\n\\"b\\"}",', "line 3: broken quoting; line 4: the identifier is not", "AC"),
+        (b'B,"open', "from line 3 on: broken quoting", "A"),
+        (b"B,caf\xe9", "at line 3. Save or export it as UTF-8. Entries loaded before it: 1.", "A"),
+    ],
+)
+def test_a_line_that_cannot_be_read_costs_no_line_before_it(world, bad, said, loaded):
+    (world.folder / "codes.csv").write_bytes(b"identifier,publisher\nA,p\n" + bad + b"\nC,p\n")
+    assert said in world.fail("load", "dialcodes", "codes.csv")
+    assert set(world.entries(world.dialcode_db)) == set(loaded)
+    world.run("check", "dialcodes")

@@ -122,3 +122,22 @@ def test_codes_that_the_cache_lacks_are_fetched_and_a_failure_is_tried_again(wor
 def test_an_event_cannot_overwrite_the_bookkeeping(world):
     world.graph(graph_event("cache-platform:state", {"a": 1}), json.dumps(graph_event("do_1", {"a": 1})).encode())
     assert "1 applied, 1 dead letters" in world.run("sync", "content")
+
+
+def test_half_an_emoji_costs_an_entry_or_an_event_nothing_else(world):
+    world.content_db.set("do_1", json.dumps({"name": "Cut \ud83d", "questionType": "registration"}))
+    world.graph(json.dumps(graph_event("do_1", {"author": "\ude00 too", "medium": '["\\ud83d"]'})).encode())
+    world.run("sync", "content"), world.run("check", "content")
+    kept = {"name": "Cut \ufffd", "questionType": "registration", "author": "\ufffd too", "medium": ["\ufffd"]}
+    assert world.entries() == {"do_1": kept | {"identifier": "do_1", "objectType": "Content"}}
+
+
+def test_deep_json_in_a_string_or_an_inherited_entry_blocks_nothing(world):
+    deep = "[" * 600 + "]" * 600
+    world.content_db.mset({"do_1": '{"name": "Theirs"}', "do_2": f'{{"name": "Theirs", "deep": {deep}}}'})
+    for changes in ({"keywords": deep[150:-150]}, {"status": "Live"}):
+        world.graph(graph_event("do_1", changes), graph_event("do_2", changes))
+        assert "2 applied" in world.run("sync", "content")
+    for entry in world.entries().values():
+        assert (entry["name"], entry["keywords"], entry["status"]) == ("Theirs", [deep[150:-150]], "Live")
+    world.run("check", "content")

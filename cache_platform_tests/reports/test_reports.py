@@ -396,3 +396,11 @@ def test_a_failure_while_consents_are_set_aside_leaves_no_thread_waiting(world, 
     ):
         pass
     assert kept.traceback
+
+
+def test_a_negative_score_is_spelt_alike_in_its_column_and_the_total(world):
+    world.put("assessment_aggregator", attempt("c", "q1", "c1", -1.0, 3.0))
+    world.run("report", "progress", "--batch", "b1", "--out", "out")
+    header, *rows = report("progress")
+    (cells,) = [dict(zip(header, row, strict=True)) for row in rows if row[4] == "c"]
+    assert cells["Total Score"] == cells["q1 - Score"] == "-33%"

@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from cache_platform.reports import rules
@@ -39,12 +39,14 @@ def test_any_contacts_survive_the_cipher(contacts, key):
     )
 
 
-@given(st.integers(0, 10_000), st.integers(1, 10_000))
-def test_a_score_is_rounded_up_exactly(hundredths, most):
-    attempt = LEARNER | {"content_id": "q", "total_score": hundredths / 100, "total_max_score": most / 100}
+@given(st.integers(0, 10_000), st.integers(1, 10_000), st.sampled_from([100, 3, 7]))
+@example(2, 10, 3)
+@example(11, 20, 1)
+def test_a_score_is_rounded_up_exactly(parts, most, per_point):
+    attempt = LEARNER | {"content_id": "q", "total_score": parts / per_point, "total_max_score": most / per_point}
     attempts = pl.DataFrame([attempt | {"last_attempted_on": 0, "attempt_id": "a"}])
     (row,) = rules.scores(attempts, pl.DataFrame({"courseid": "c", "content_id": "q"})).to_dicts()
-    assert row["scores"] == [row["total_score"]] == [math.ceil(Fraction(100 * hundredths, most))]
+    assert row["scores"] == [row["total_score"]] == [math.ceil(Fraction(100 * parts, most))]
 
 
 @pytest.mark.parametrize(
@@ -87,6 +89,7 @@ def test_learners_with_the_same_status_are_each_counted_once():
         ([(1, None, 10.0), (2, 0.0, 0.0)], None),
         ([(1, None, 10.0)], 0),
         ([(1, math.nan, 10.0)], 0),
+        ([(1, 0.1 + 0.2, 1.0), (2, 0.3, 3.0)], 10),
         ([(1, 2.01, 2.02)], 100),
         ([(1, 0.3, 0.1 + 0.7 - 0.2)], 50),
     ],

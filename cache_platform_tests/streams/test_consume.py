@@ -12,6 +12,7 @@ from cassandra.cluster import ResponseFuture
 from kafka import KafkaProducer, TopicPartition
 
 from cache_platform.cli import streams
+from cache_platform.content.dialcode_api import DialcodeLookup
 from cache_platform.content.updater import ContentUpdater
 from cache_platform.errors import OutageError
 from cache_platform.parallel import tuned_for_bulk
@@ -303,3 +304,22 @@ def test_a_check_does_not_wait_for_messages_that_the_topic_has_lost(world, monke
     before = [now._replace(bounds=now.bounds._replace(end={0: 5, 1: 0}))]
     monkeypatch.setattr("cache_platform.streams.status.status", lambda _: before.pop() if before else status(updater))
     assert wait_until_logged(updater)
+
+
+def test_events_go_on_while_a_run_waits_for_its_last_dial_codes(world, monkeypatch):
+    ask = DialcodeLookup.ask
+
+    def slowly(lookup, codes):
+        if codes:
+            world.graph(*nodes("later"))
+            eventually(lambda: "later" in world.entries(), seconds=30)
+        return ask(lookup, codes)
+
+    monkeypatch.setattr(DialcodeLookup, "ask", slowly)
+    monkeypatch.setattr(consume, "FLUSH_SECONDS", 3600)  # so the codes are first asked for at the end
+    monkeypatch.setattr(consume, "LAST_WAITS", [0.1] * 1000)
+    world.graph(graph_event("do_1", {"dialcodes": ["NEW1"]}))
+    said = world.run("sync", "content")
+    assert "2 events taken" in said
+    assert "1 dial codes fetched" in said
+    assert "nothing new" in world.run("sync", "content")

@@ -1,5 +1,7 @@
 import json
 import time
+from functools import partial
+from itertools import product
 
 import pytest
 from hypothesis import given, settings
@@ -9,7 +11,7 @@ from cache_platform.sandbox.sample_events import audit_event
 from cache_platform.streams import consume
 from cache_platform.streams.dead_letters import DeadLetters
 from cache_platform.streams.messages import DeadLetter
-from cache_platform.users import api_source, rebuild
+from cache_platform.users import api_answers, api_source, rebuild
 from cache_platform.users.fields import CACHED
 from cache_platform.users.tables import UserTables
 from cache_platform_tests.messages import messages
@@ -283,5 +285,28 @@ def test_odd_shapes_in_an_answer_cost_only_their_field():
         "profileUserType": {"usertype": "a"},
     }
     answer["userLocations"] = [None, {"type": "School", "name": "S", "externalid": 7}]
-    (user,) = api_source.rules.users_from(api_source._raw({"u": answer}), "c").to_dicts()
+    (rows,) = api_answers._grouped({"u": answer})
+    (user,) = api_answers.rules.users_from(rows.raw(), "c").to_dicts()
     assert (user["firstname"], user["status"], user["usertype"], user["schooludisecode"]) == (None, 1, "a", "7")
+
+
+def test_each_user_is_made_of_their_own_answer_whoever_is_read_beside_them(world, monkeypatch):
+    roots = [{"orgName": "Board"}, {}, None, {"orgName": "Renamed"}]
+    places = [{"id": "s", "type": "school", "name": "Hill", "code": "7"}, {"id": "s", "type": "school"}]
+    answers = {
+        f"u{n}": {"rootOrgId": "board", "rootOrg": root, "userLocations": [place]}
+        | ({"encEmail": "e"} if n % 3 else {})
+        for n, (root, place) in enumerate([*product(roots, places)] * 2)
+    }
+    for user in answers:
+        world.users_db.hset(f"user:{user}", "email", f"held by {user}")
+    monkeypatch.setattr(api_source.ApiSource, "_answers", lambda _, ids: {user: answers[user] for user in ids})
+    read = partial((store := world.store()).source.read, stored=store.cache.users)
+    together = {row["userid"]: row for row in read(list(answers)).users.to_dicts()}
+    assert together == {user: read([user]).users.row(0, named=True) for user in answers}
+    assert [together[user]["orgname"] for user in ("u0", "u2", "u4", "u6")] == ["Board", None, None, "Renamed"]
+
+
+def test_half_an_emoji_in_an_answer_costs_only_itself():
+    body = json.dumps({"result": {"response": {"firstName": "Asha \ud83d"}}}).encode()
+    assert api_source._interpret(200, body) == {"firstName": "Asha \ufffd"}
