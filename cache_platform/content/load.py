@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -41,7 +42,9 @@ def _load(store: EntryStore, path: Path, lines: Iterator[Line]) -> Loaded:
     loaded, changes = Loaded(), Changes()
     ticket = store.ledger.take_ticket()
     try:
-        with counting("lines read") as advance:
+        with ExitStack() as at_any_end, counting("lines read") as advance:
+            at_any_end.callback(store.flush)  # whatever the cache has got, the log must have too
+            at_any_end.callback(store.merge, changes)  # the last lines, or again those whose merge was interrupted
             for number, line in lines:
                 advance(1)
                 if isinstance(line := _identified(line), str):
@@ -57,13 +60,9 @@ def _load(store: EntryStore, path: Path, lines: Iterator[Line]) -> Loaded:
                 changes.setdefault(key, []).append(Change(encode(values), INHERITED, name, None))
                 if loaded.entries % ENTRIES_AT_ONCE == 0:
                     store.merge(changes)
-                    changes = {}
-        store.merge(changes)
+                    changes.clear()
     except text_files.UnreadableError as error:
-        store.merge(changes)
         raise PlatformError(f"{error} Entries loaded before it: {loaded.entries:,}.") from None
-    finally:
-        store.flush()  # whatever the cache has got, the log must have too
     if not loaded.entries:
         raise PlatformError(f"{path.name} holds no {store.name}{''.join(f'; {e}' for e in loaded.examples[:1])}.")
     store.flush(loaded=ticket)

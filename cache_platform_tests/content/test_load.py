@@ -1,6 +1,12 @@
+from unittest.mock import Mock
+
 import pytest
 
+from cache_platform.content import load
+from cache_platform.content.store import EntryStore
 from cache_platform.sandbox.sample_events import graph_event
+from cache_platform.stores.unlogged import Unlogged
+from cache_platform_tests.world import once_before
 
 CODE = {
     "identifier": "ab12",
@@ -94,3 +100,17 @@ def test_a_line_that_cannot_be_read_costs_no_line_before_it(world, bad, said, lo
     assert said in world.fail("load", "dialcodes", "codes.csv")
     assert set(world.entries(world.dialcode_db)) == set(loaded)
     world.run("check", "dialcodes")
+
+
+def test_ctrl_c_just_after_a_write_leaves_the_table_all_that_the_cache_has(world, monkeypatch):
+    world.run("load", "dialcodes", written(world, "identifier\nA"))
+    monkeypatch.setattr(load, "ENTRIES_AT_ONCE", 2)
+    once_before(monkeypatch, Unlogged, "add", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        load.load(EntryStore(world.connections(), "dialcode"), written(world, "identifier\nB\nC\nD"))
+    assert "0 of 3 entries differ" in world.run("check", "dialcodes")
+
+
+def written(world, text):
+    (world.folder / "codes.csv").write_text(text)
+    return world.folder / "codes.csv"
