@@ -26,7 +26,7 @@ from cache_platform.streams.updater import Fences, Outcome, Updater
 FLUSH_SECONDS = 5
 FLUSH_BYTES = 48 * 2**20  # of messages; what is held for the logs grows with them
 STALL_SECONDS = 60
-# Seconds, for the slow work at a run's end, with events taken in between. The last keeps out events that bring more.
+# In seconds. A run's end waits for its slow work, and takes events in between. They may bring more, so not for ever.
 LAST_WAITS = (*[2] * 300, 86_400)
 FLOOD = 1000  # dead letters in excess of good messages
 REPLAYED_AT_ONCE = 16  # each names up to three users, and the API source takes fifty failures for an outage
