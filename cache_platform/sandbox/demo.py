@@ -93,7 +93,8 @@ def _start_ui(home: Path, port: int) -> psutil.Popen:
 
 def start_tied(command: list[str], log: IO[str]) -> psutil.Popen:
     """Start a program that ends, with all that it starts, even if this process is killed outright."""
-    tied = 'exec 3<&0; (read _ <&3; kill 0) & exec "$@" </dev/null'  # the pipe closes when we die
+    # The pipe closes when we die. In a shell's background job, Dagster ignores any gentler signal.
+    tied = 'exec 3<&0; (read _ <&3; kill -9 0) & exec "$@" </dev/null'
     return psutil.Popen(
         ["sh", "-c", tied, "sh", *command], stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
     )

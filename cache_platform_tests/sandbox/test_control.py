@@ -89,8 +89,8 @@ def test_sample_data_is_repeatable_and_of_the_stated_shape():
 
 
 def test_the_demos_dagster_ends_with_it_though_it_has_no_time_to_say_so(tmp_path):
-    with (tmp_path / "log").open("w") as log, start_tied(["sh", "-c", "sleep 600 & wait"], log) as tied:
+    with (tmp_path / "log").open("w") as log, start_tied(["sh", "-c", "trap '' TERM; sleep 600 & wait"], log) as tied:
         (child,) = eventually(lambda: [child for child in tied.children() if child.name() == "sleep"])
         tied.stdin.close()  # as the kernel does for a process that is killed
-        assert tied.wait(60) == -signal.SIGTERM
+        assert tied.wait(60) == -signal.SIGKILL
         eventually(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
